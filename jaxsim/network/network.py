@@ -1,0 +1,407 @@
+"""The model: a structure and its numbers."""
+
+import dataclasses
+import html
+import numbers
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from types import MappingProxyType
+from typing import Any, NoReturn, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxsim.errors import ModelError, abridge, suggest
+from jaxsim.network.events import Event, Formula
+from jaxsim.network.expression import Expression, Symbol, show, show_number
+from jaxsim.network.functions import Value, array_module, as_number, evaluate
+from jaxsim.network.inputs import Input, as_floats, is_traced
+from jaxsim.network.parser import parse
+from jaxsim.network.rates import Scope
+from jaxsim.network.reaction import Reaction, Step, parse_reactions
+from jaxsim.network.structure import (
+    Definitions,
+    Structure,
+    bind,
+    bind_events,
+    bind_reaction,
+    in_dependency_order,
+)
+
+
+def named(mapping: Mapping[str, Any] | None, argument: str) -> Mapping[str, Any]:
+    """An argument that should map names to values."""
+    if mapping is None:
+        return {}
+    if not isinstance(mapping, Mapping) or not all(isinstance(name, str) for name in mapping):
+        raise ModelError(f"{argument}= takes a dictionary from names to values.")
+    return mapping
+
+
+def _with_entries(vector: Value, entries: Mapping[int, Value]) -> Value:
+    if not entries:
+        return vector
+    places, values = np.array(list(entries)), list(entries.values())
+    if is_traced(vector, values):
+        return jnp.asarray(vector).at[places].set(jnp.stack(values))
+    vector = np.array(vector)
+    vector[places] = values
+    vector.flags.writeable = False
+    return vector
+
+
+def _plain(value: Value) -> Value:
+    return value if is_traced(value) or np.ndim(value) else float(value)
+
+
+@jax.tree_util.register_pytree_node_class
+class Network:
+    """A reaction network: immutable, and a pytree whose leaves are its numbers.
+
+    A value in `params` or `initial` may be a formula in the others, worked out at the start.
+    `derivatives` gives d/dt of a species or parameter, for the rate equations only.
+
+    >>> decay = Network("A -> 0 @ k", params={"k": 0.5}, initial={"A": 100})
+    >>> decay.propensities({"A": 10})
+    array([5.])
+    """
+
+    structure: Structure
+    assigned: Definitions  # starting values that follow from others, in dependency order
+    values: Value  # one for each parameter; 0 for those in `extras`
+    amounts: Value  # one for each species
+    extras: Mapping[str, Any]  # the parameters that are inputs or pytrees
+
+    def __init__(
+        self,
+        reactions: str | Iterable[str | Reaction | Step],
+        params: Mapping[str, Any] | None = None,
+        initial: Mapping[str, Any] | None = None,
+        observables: Mapping[str, Formula] | None = None,
+        events: Event | Iterable[Event] | None = None,
+        derivatives: Mapping[str, Formula] | None = None,
+    ) -> None:
+        placed = list(parse_reactions(reactions))
+        sides = (side for _, s in placed for side in (s.reactants, s.products, s.bursts))
+        species = dict.fromkeys(name for side in sides for name, _ in side)
+        self._build(placed, species, None, params, initial, observables, events, derivatives)
+
+    def _build(
+        self,
+        placed: Sequence[tuple[str, Step]],
+        species: Iterable[str],
+        function: Callable[..., Any] | None,
+        params: Mapping[str, Any] | None,
+        initial: Mapping[str, Any] | None,
+        observables: Mapping[str, Formula] | None,
+        events: Event | Iterable[Event] | None,
+        derivatives: Mapping[str, Formula] | None = None,
+    ) -> None:
+        params, initial = named(params, "params"), named(initial, "initial")
+        defined = {name: parse(text) for name, text in named(observables, "observables").items()}
+        changing = {name: parse(text) for name, text in named(derivatives, "derivatives").items()}
+        reacting = tuple(species)
+        inert = [name for name in initial if name not in reacting]
+        known: dict[str, str] = {}
+        kinds = {"a species": (*reacting, *inert), "a parameter": params, "an observable": defined}
+        for kind, names in kinds.items():
+            for name in names:
+                if known.setdefault(name, kind) != kind:
+                    raise ModelError(f"{name!r} is both {known[name]} and {kind}. Rename one.")
+        if not placed and not changing and not events:
+            raise ModelError("The network has no reactions. Write one a line: 'A + B -> C @ k'.")
+        for name in changing:
+            if name not in known or name in defined:
+                raise ModelError(f"derivatives= names {name!r}: not a species or parameter.")
+        structure = Structure(
+            species=(*reacting, *inert),
+            params=tuple(params),
+            reactions=tuple(bind_reaction(step, known, place) for place, step in placed),
+            observables=in_dependency_order(
+                {name: bind(tree, known, f"Observable {name!r}") for name, tree in defined.items()}
+            ),
+            derivatives=tuple(
+                (name, bind(tree, known, f"Derivative of {name!r}"))
+                for name, tree in changing.items()
+            ),
+            function=function,
+        )
+        structure = dataclasses.replace(structure, events=bind_events(events or (), structure))
+        _refuse_unused(inert, structure)
+        vars(self).update(vars(self.blank(structure).replace(params=params, initial=initial)))
+
+    @classmethod
+    def blank(cls, structure: Structure) -> Self:
+        """A network of this structure whose numbers are all 0, ready for `replace`."""
+        numbers = np.zeros(len(structure.params)), np.zeros(len(structure.species)), ()
+        return cls.tree_unflatten((structure, (), ()), numbers)
+
+    @classmethod
+    def from_arrays(
+        cls,
+        stoichiometry: Any,
+        propensities: Callable[..., Any],
+        species: Sequence[str] | None = None,
+        params: Mapping[str, Any] | None = None,
+        initial: Mapping[str, Any] | Sequence[float] | None = None,
+        observables: Mapping[str, Formula] | None = None,
+        events: Event | Iterable[Event] | None = None,
+    ) -> Self:
+        """A network from a species-by-reactions matrix and `propensities(x, p, t)`.
+
+        `x` is the array of counts in the order of `species`, and `p` maps names to parameters.
+
+        >>> rates = lambda x, p, t: [p["k"], x[0]]
+        >>> Network.from_arrays([[1, -1]], rates, species=["X"], params={"k": 2}).species
+        ('X',)
+        """
+        matrix = as_floats(stoichiometry, "The stoichiometry")
+        if is_traced(matrix) or matrix.ndim != 2 or not np.isfinite(matrix).all():
+            raise ModelError("The stoichiometry is a fixed, finite matrix: species by reactions.")
+        names = [f"X{row}" for row in range(len(matrix))] if species is None else list(species)
+        if len(set(names)) != len(matrix) or len(names) != len(matrix):
+            raise ModelError(
+                f"The stoichiometry has {len(matrix)} rows, so it needs that many distinct species "
+                f"and not {names}. Rows are species and columns are reactions."
+            )
+        if not callable(propensities):
+            raise ModelError("propensities must be a function of (x, p, t).")
+        if initial is not None and not isinstance(initial, Mapping):
+            if np.shape(initial) != (len(names),):
+                raise ModelError(f"initial needs one count for each of {len(names)} species.")
+            initial = dict(zip(names, initial, strict=True))
+
+        def side(column: np.ndarray) -> tuple[tuple[str, float], ...]:
+            return tuple((names[row], float(column[row])) for row in np.flatnonzero(column > 0))
+
+        placed = [("", Step(side(-column), side(column))) for column in matrix.T]
+        network = object.__new__(cls)
+        network._build(placed, names, propensities, params, initial, observables, events)
+        return network
+
+    def replace(
+        self,
+        params: Mapping[str, Any] | None = None,
+        initial: Mapping[str, Any] | None = None,
+        events: Event | Iterable[Event] | None = None,
+    ) -> Self:
+        """A copy with some parameters or starting amounts changed, or with these events instead."""
+        structure = self.structure
+        if events is not None:
+            structure = dataclasses.replace(structure, events=bind_events(events, structure))
+        assigned, extras = dict(self.assigned), dict(self.extras)
+        given: dict[str, Value] = {}
+        for argument, overrides in (("params", params), ("initial", initial)):
+            for name, value in named(overrides, argument).items():
+                self.check_name(name, argument)
+                assigned.pop(name, None)
+                extras.pop(name, None)
+                if isinstance(value, str | Expression):
+                    assigned[name] = bind(parse(value), structure.names, f"The value of {name!r}")
+                elif argument == "params" and _is_extra(value):
+                    extras[name], given[name] = _as_extra(name, value), 0.0
+                else:
+                    given[name] = _as_scalar(name, value)
+        _check_extras(extras, structure)
+        order = self.assigned
+        if assigned != dict(order):
+            everything = in_dependency_order(structure.definitions | assigned)
+            order = tuple(pair for pair in everything if pair[0] in assigned)
+        static = structure, order, tuple(sorted(extras))
+        others = [extras[name] for name in static[2]]
+        network = self.tree_unflatten(static, (*self._with(given), others))
+        return self.tree_unflatten(static, (*network._with(network.starting_values({})), others))
+
+    def starting_values(self, varied: Mapping[str, Value]) -> dict[str, Value]:
+        """The values that follow from others, were `varied` (numbers or arrays) to hold."""
+        wanted = {name: formula for name, formula in self.assigned if name not in varied}
+        if not wanted:
+            return {}
+        found, scope = dict(varied), self.scope(self.amounts, np.float64(0))
+
+        def lookup(name: str) -> Value:
+            return found[name] if name in found else scope[name]
+
+        for name, formula in in_dependency_order(self.structure.definitions | wanted):
+            found[name] = as_number(evaluate(formula, lookup, scope.t))
+        return {name: found[name] for name in wanted}
+
+    def check_name(self, name: str, argument: str) -> None:
+        """Refuses a name that is no parameter (for "params") or no species (for "initial")."""
+        places = {"params": self.structure.param_index, "initial": self.structure.species_index}
+        if name in places[argument]:
+            return
+        hint = suggest(name, places[argument])
+        for other, names in places.items():
+            hint = f"Set it with {other}=." if name in names else hint
+        if name in self.structure.definitions:
+            hint = f"It is defined as {show(self.structure.definitions[name])}."
+        kind = "parameter" if argument == "params" else "species"
+        raise ModelError(f"{name!r} is not a {kind} of this network. {hint}")
+
+    def _with(self, given: Mapping[str, Value]) -> tuple[Value, Value]:
+        def placed(index: Mapping[str, int]) -> dict[int, Value]:
+            return {index[name]: value for name, value in given.items() if name in index}
+
+        return (
+            _with_entries(self.values, placed(self.structure.param_index)),
+            _with_entries(self.amounts, placed(self.structure.species_index)),
+        )
+
+    @property
+    def species(self) -> tuple[str, ...]:
+        return self.structure.species
+
+    @property
+    def reactions(self) -> tuple[Step, ...]:
+        return self.structure.reactions
+
+    @property
+    def events(self) -> tuple[Event, ...]:
+        return self.structure.events
+
+    @property
+    def observables(self) -> dict[str, str]:
+        return {name: show(formula) for name, formula in self.structure.observables}
+
+    @property
+    def params(self) -> dict[str, Any]:
+        plain = zip(self.structure.params, map(_plain, self.values), strict=True)
+        return dict(plain) | dict(self.extras)
+
+    @property
+    def initial(self) -> dict[str, Value]:
+        return dict(zip(self.species, map(_plain, self.amounts), strict=True))
+
+    @property
+    def stoichiometry(self) -> Value:
+        """The net change of each species (rows) in each reaction (columns)."""
+        return self.scope(self.amounts).stoichiometry()
+
+    def scope(self, amounts: Any, t: Value = 0.0) -> Scope:
+        return Scope(self.structure, amounts, self.values, self.extras, t)
+
+    def propensities(self, counts: Any, t: Value = 0.0) -> Value:
+        """One propensity a reaction, for counts by name or along the last axis of an array."""
+        if isinstance(counts, Mapping):
+            for name in counts:
+                self.check_name(name, "initial")
+            columns = [as_floats(counts.get(name, 0.0), "Counts") for name in self.species]
+        else:
+            counts = as_floats(counts, "Counts")
+            if counts.shape[-1:] != (len(self.species),):
+                raise ModelError(f"Give one count for each of {abridge(self.species)}.")
+            columns = [counts[..., index] for index in range(len(self.species))]
+
+        def at(t: Value, *amounts: Value) -> Value:
+            scope = self.scope(amounts, t)
+            rates = [scope.propensity(step, index) for index, step in enumerate(self.reactions)]
+            xp = array_module(*rates)
+            return xp.stack(xp.broadcast_arrays(t, *amounts, *rates)[1 + len(amounts) :], -1) + 0.0
+
+        if self.structure.function or any(step.function for step in self.reactions):
+            at = jnp.vectorize(at, signature=",".join(["()"] * (1 + len(columns))) + "->(r)")
+        return at(as_floats(t, "The time"), *columns)
+
+    def to_sbml(self, path: str | os.PathLike[str]) -> None:
+        """Writes the network as an SBML Level 3 file."""
+        from jaxsim import formats
+
+        formats.write_sbml(self, path)
+
+    def __setattr__(self, name: str, value: Any) -> NoReturn:
+        raise AttributeError("A Network is immutable: make a changed copy with .replace().")
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self.tree_unflatten, self.tree_flatten()[::-1]
+
+    def __str__(self) -> str:
+        def listing(values: Mapping[str, Any]) -> str:
+            return ", ".join(
+                f"{name} = {show_number(value) if isinstance(value, float) else value}"
+                for name, value in values.items()
+            )
+
+        lines = [str(step) for step in self.reactions]
+        lines += [f"d{name}/dt = {show(rate)}" for name, rate in self.structure.derivatives]
+        parts = {"params": self.params, "initial": self.initial, "observables": self.observables}
+        lines += [f"{title}: {listing(values)}" for title, values in parts.items() if values]
+        return "\n".join([*lines, *map(repr, self.events)])
+
+    def __repr__(self) -> str:
+        return (
+            f"Network({len(self.species)} species, {len(self.reactions)} reactions, "
+            f"{len(self.structure.params)} parameters)"
+        )
+
+    def _repr_html_(self) -> str:
+        lines = [line[:400] for line in str(self).splitlines()]
+        shown = lines if len(lines) <= 40 else [*lines[:30], "...", *lines[-3:]]
+        text = html.escape("\n".join(shown))
+        return f"<b>{self!r}</b><pre>{text}</pre>"
+
+    def tree_flatten(self) -> tuple[Any, Any]:
+        static = self.structure, self.assigned, tuple(self.extras)
+        return (self.values, self.amounts, list(self.extras.values())), static
+
+    @classmethod
+    def tree_unflatten(cls, static: Any, leaves: Any) -> Self:
+        network = object.__new__(cls)
+        vars(network).update(
+            structure=static[0],
+            assigned=static[1],
+            values=leaves[0],
+            amounts=leaves[1],
+            extras=MappingProxyType(dict(zip(static[2], leaves[2], strict=True))),
+        )
+        return network
+
+
+def _is_extra(value: Any) -> bool:
+    if isinstance(value, numbers.Real) or value is None:
+        return False
+    return not jax.tree_util.all_leaves([value]) or bool(getattr(value, "ndim", 0))
+
+
+def _as_extra(name: str, value: Any) -> Any:
+    return jax.tree.map(lambda leaf: as_floats(leaf, f"The value of {name!r}"), value)
+
+
+def _as_scalar(name: str, value: Any) -> Value:
+    number = as_floats(value, f"The value of {name!r}")
+    if number.ndim:
+        raise ModelError(
+            f"The initial amount of {name!r} must be one number. "
+            "For several, use sweep= or per_chain=."
+        )
+    if not is_traced(number) and np.isnan(number):
+        raise ModelError(f"The value of {name!r} is NaN.")
+    return number
+
+
+def _check_extras(extras: Mapping[str, Any], structure: Structure) -> None:
+    for name, value in extras.items():
+        if name in structure.changing_params:
+            raise ModelError(f"{name!r} is changed by the model, so it must be a plain number.")
+        if not isinstance(value, Input) and _is_read(name, structure):
+            raise ModelError(
+                f"{name!r} is used in a formula, so it must be one number or an input. "
+                "For several values, use sweep= or per_chain=."
+            )
+
+
+def _is_read(name: str, structure: Structure) -> bool:
+    return any(Symbol(name) in structure.leaves(formula) for formula in structure.expressions())
+
+
+def _refuse_unused(inert: Iterable[str], structure: Structure) -> None:
+    """A name in `initial` that nothing reads or changes is most likely mistyped."""
+    if any(step.function for step in structure.reactions):
+        return
+    changed = {name for event in structure.events for name, _ in event.set}
+    changed |= {name for name, _ in structure.derivatives}
+    for name in inert:
+        if name not in changed and not _is_read(name, structure):
+            others = [species for species in structure.species if species != name]
+            raise ModelError(f"initial= names {name!r}, which is unused. {suggest(name, others)}")

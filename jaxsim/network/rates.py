@@ -1,0 +1,173 @@
+"""What a network's formulas come to at one state and time."""
+
+from collections.abc import Callable, Collection, Iterator, Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxsim.errors import ModelError, suggest
+from jaxsim.network.expression import Expression, names_in
+from jaxsim.network.functions import Draw, Value, array_module, as_number, as_truth, evaluate
+from jaxsim.network.inputs import Input
+from jaxsim.network.reaction import Step, as_expression, is_whole
+from jaxsim.network.structure import Structure
+
+
+class _ByName(Mapping[str, Value]):
+    """What a Python propensity gets as `x` or `p`."""
+
+    def __init__(self, names: Collection[str], read: Callable[[str], Value], kind: str) -> None:
+        self._names, self._read, self._kind = names, read, kind
+
+    def __getitem__(self, name: str) -> Value:
+        if name not in self._names:
+            raise ModelError(
+                f"A propensity function asks for {name!r}, which is not a {self._kind}. "
+                + suggest(name, self._names)
+            )
+        return self._read(name)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._names
+
+    def get(self, name: str, default: Value = None) -> Value:
+        return self[name] if name in self else default
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._names)
+
+    def __len__(self) -> int:
+        return len(self._names)
+
+
+class Scope:
+    """The value of every name at one moment.
+
+    `amounts` and `values` are indexed like the species and the parameters. `extras` holds the
+    parameters that are not plain numbers (inputs and pytrees), and overrules `values`.
+    """
+
+    def __init__(
+        self, structure: Structure, amounts: Any, values: Any, extras: Mapping[str, Any], t: Value
+    ) -> None:
+        self.structure, self.t = structure, t
+        self._amounts, self._values, self._extras = amounts, values, extras
+        self._known: dict[str, Value] = {}
+
+    def __getitem__(self, name: str) -> Value:
+        if name not in self._known:
+            self._known[name] = self._read(name)
+        return self._known[name]
+
+    def _read(self, name: str) -> Value:
+        structure = self.structure
+        if name in structure.species_index:
+            return self._amounts[structure.species_index[name]]
+        if name in structure.definitions:
+            self._define_inputs_of(name)
+            return self.number(structure.definitions[name])
+        if name not in self._extras:
+            return self._values[structure.param_index[name]]
+        extra = self._extras[name]
+        return extra(self.t) if isinstance(extra, Input) else extra
+
+    def _define_inputs_of(self, name: str) -> None:
+        """Works out the observables behind `name` first, so that a long chain cannot recurse."""
+        definitions, needed, waiting = self.structure.definitions, set(), [name]
+        while waiting:
+            for part in names_in(definitions[waiting.pop()]):
+                if part in definitions and part not in needed and part not in self._known:
+                    needed.add(part)
+                    waiting.append(part)
+        for part in definitions if needed else ():
+            if part in needed:
+                self._known[part] = self.number(definitions[part])
+
+    def number(self, expression: Expression, draw: Draw | None = None) -> Value:
+        return as_number(evaluate(expression, self.__getitem__, self.t, draw))
+
+    def truth(self, expression: Expression) -> Value:
+        return as_truth(evaluate(expression, self.__getitem__, self.t))
+
+    def _params(self) -> _ByName:
+        return _ByName(self.structure.param_index, self.__getitem__, "parameter")
+
+    def _species(self) -> _ByName:
+        readable = dict.fromkeys((*self.structure.species, *self.structure.definitions))
+        return _ByName(readable, self.__getitem__, "species or observable")
+
+    def _from_arrays(self) -> Value:
+        assert self.structure.function is not None
+        if "" not in self._known:
+            counts = jnp.stack([self[name] for name in self.structure.species])
+            rates = jnp.asarray(self.structure.function(counts, self._params(), self.t), float)
+            if rates.shape != (len(self.structure.reactions),):
+                raise ModelError(
+                    f"propensities(x, p, t) returned shape {rates.shape}, but the stoichiometry "
+                    f"has {len(self.structure.reactions)} reactions (columns)."
+                )
+            self._known[""] = rates
+        return self._known[""]
+
+    def _whole_law(self, step: Step, index: int) -> Value:
+        if step.law is not None:
+            return self.number(step.law)
+        try:
+            if step.function is None:
+                return self._from_arrays()[index]
+            rate = jnp.asarray(step.function(self._species(), self._params(), self.t), float)
+        except (jax.errors.ConcretizationTypeError, jax.errors.TracerArrayConversionError) as error:
+            raise ModelError(
+                f"The propensity of '{step}' is not a JAX function. Use jax.numpy in place of "
+                "math or numpy, and jnp.where in place of if."
+            ) from error
+        if rate.size != 1:
+            raise ModelError(f"The propensity of '{step}' has shape {rate.shape}, not one value.")
+        return rate.reshape(())
+
+    def propensity(self, step: Step, index: int) -> Value:
+        """The chance a unit of time that reaction number `index` fires, given whole counts."""
+        if step.constant is not None:
+            rate = self.number(step.constant)
+            for name, order in step.reactants:
+                for taken in range(int(order)):  # type: ignore[arg-type]
+                    rate = rate * (self[name] - float(taken) if taken else self[name])
+            return rate
+        rate = self._whole_law(step, index)
+        numeric = all(isinstance(by, float) for _, by in (*step.reactants, *step.products))
+        for name, change in step.change().items() if numeric and not step.reversible else ():
+            if change < 0:
+                rate = array_module(rate, self[name]).where(self[name] >= -change, rate, 0.0)
+        return rate
+
+    def flux(self, step: Step, index: int) -> Value:
+        """The rate of reaction number `index` in the rate equations."""
+        if step.constant is None:
+            return self._whole_law(step, index)
+        rate = self.number(step.constant)
+        for name, order in step.reactants:
+            exponent: Any = order
+            rate = rate * self[name] ** (int(exponent) if is_whole(order) else exponent)
+        return rate
+
+    def stoichiometry(self) -> Value:
+        """Species by reactions. A burst counts as its mean size."""
+        index = self.structure.species_index
+        entries = [
+            (index[name], column, sign * self.number(as_expression(coefficient)))
+            for column, step in enumerate(self.structure.reactions)
+            for sign, side in ((-1, step.reactants), (1, step.products), (1, step.bursts))
+            for name, coefficient in side
+        ]
+        matrix = np.zeros((len(index), len(self.structure.reactions)))
+        if not entries:
+            return matrix.astype(int)
+        rows, columns, amounts = map(list, zip(*entries, strict=True))
+        if array_module(*amounts) is jnp:
+            return jnp.asarray(matrix).at[np.array(rows), np.array(columns)].add(jnp.array(amounts))
+        whole = all(map(is_whole, amounts))
+        matrix = np.zeros(matrix.shape, int) if whole else matrix
+        np.add.at(matrix, (rows, columns), np.array(amounts, matrix.dtype))
+        return matrix
