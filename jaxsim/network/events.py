@@ -19,10 +19,12 @@ class Event:
     All right-hand sides are worked out before any is assigned. With `delay`, the assignments are
     made that much later. Events due together run by falling `priority`, then in listed order.
 
-    The last three options are SBML's. `initially`: what the condition counts as just before the
+    The other options are SBML's. `initially`: what the condition counts as just before the
     start, so by default one that holds at the start fires. `persistent`: whether a triggered event
     still runs if its condition has lapsed. `values_at_trigger`: whether the right-hand sides are
-    worked out when it is triggered, rather than when it runs.
+    worked out when it is triggered, rather than when it runs. `scales`: a factor for a target's new
+    value, always worked out when the event runs (the compartment size of a concentration).
+    `shuffled`: whether it takes a random place among such events of equal priority.
 
     >>> division = Event(every=30, set={"P": "binomial(P, 0.5)"})
     """
@@ -36,6 +38,8 @@ class Event:
     initially: bool
     persistent: bool
     values_at_trigger: bool
+    scales: tuple[tuple[str, Expression], ...]
+    shuffled: bool
     name: str | None
 
     def __init__(
@@ -50,9 +54,11 @@ class Event:
         initially: bool = False,
         persistent: bool = True,
         values_at_trigger: bool = False,
+        scales: Mapping[str, Formula] | None = None,
+        shuffled: bool = False,
         name: str | None = None,
     ) -> None:
-        if [at, every, when].count(None) != 2:
+        if sum(timing is not None for timing in (at, every, when)) != 1:
             raise ModelError("An Event takes exactly one of at=, every= and when=.")
         if not isinstance(set, Mapping):
             raise ModelError("An Event's set= maps names to new values: set={'X': 50}.")
@@ -63,22 +69,30 @@ class Event:
             initially=initially,
             persistent=persistent,
             values_at_trigger=values_at_trigger,
+            scales=tuple((target, parse(by)) for target, by in (scales or {}).items()),
+            shuffled=shuffled,
             name=name,
         )
         if isinstance(self.every, Number) and not self.every.value > 0:
             raise ModelError(f"An Event's period must be positive, not {show(self.every)}.")
+        if isinstance(self.delay, Number) and not self.delay.value >= 0:
+            raise ModelError(f"An Event's delay must be 0 or more, not {show(self.delay)}.")
 
     def _formulas(self) -> dict[str, Expression]:
         return {field: vars(self)[field] for field in _FORMULAS if vars(self)[field] is not None}
 
     def expressions(self) -> Iterator[Expression]:
         yield from self._formulas().values()
-        yield from (value for _, value in self.set)
+        yield from (value for _, value in (*self.set, *self.scales))
 
-    def map(self, change: Callable[[Expression], Expression]) -> "Event":
-        """The same event with `change` applied to each of its formulas."""
+    def map(
+        self, change: Callable[[Expression], Expression], renamed: Mapping[str, str] | None = None
+    ) -> "Event":
+        """The same event with `change` applied to each formula, and perhaps targets `renamed`."""
         changed: dict[str, Any] = {field: change(tree) for field, tree in self._formulas().items()}
-        changed["set"] = {target: change(value) for target, value in self.set}
+        names = renamed or {}
+        for field in ("set", "scales"):
+            changed[field] = {names.get(name, name): change(by) for name, by in vars(self)[field]}
         return Event(**(vars(self) | changed))
 
     def __repr__(self) -> str:

@@ -1,7 +1,7 @@
 """The one tree that every formula is held in, and ways to inspect, rewrite and print it."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 MAX_DEPTH = 200
@@ -24,10 +24,33 @@ class Call(NamedTuple):
 
 Expression = Number | Symbol | Call
 TIME = Call("time", ())
+ZERO, ONE = Number(0.0), Number(1.0)
 
 
 def call(function: str, *arguments: Expression) -> Call:
     return Call(function, arguments)
+
+
+def total(terms: Iterable[Expression]) -> Expression:
+    """The sum, without its zeros."""
+    kept = tuple(term for term in terms if term != ZERO)
+    return Call("add", kept) if len(kept) > 1 else kept[0] if kept else ZERO
+
+
+def product(*factors: Expression) -> Expression:
+    """The product, without its ones; zero if any factor is."""
+    if ZERO in factors:
+        return ZERO
+    kept = tuple(factor for factor in factors if factor != ONE)
+    return Call("mul", kept) if len(kept) > 1 else kept[0] if kept else ONE
+
+
+def quotient(top: Expression, bottom: Expression) -> Expression:
+    return top if bottom == ONE or top == ZERO else call("div", top, bottom)
+
+
+def negative(term: Expression) -> Expression:
+    return Number(0.0 - term.value) if isinstance(term, Number) else call("neg", term)
 
 
 def walk(expression: Expression) -> Iterator[Expression]:

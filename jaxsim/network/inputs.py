@@ -39,9 +39,9 @@ class Input:
         self.values = as_floats(values, f"The values of {kind}")
         if self.times.ndim != 1 or self.times.shape != self.values.shape or not self.times.size:
             raise ModelError(f"{kind} needs one value for each time, and at least one of each.")
-        if not is_traced(self.times):
-            if not np.isfinite(self.times).all() or (np.diff(self.times) <= 0).any():
-                raise ModelError(f"The times of {kind} must be finite and strictly increasing.")
+        known = np.zeros(1) if is_traced(self.times) else self.times
+        if not np.isfinite(known).all() or (np.diff(known) <= 0).any():
+            raise ModelError(f"The times of {kind} must be finite and strictly increasing.")
         if not is_traced(self.values) and not np.isfinite(self.values).all():
             raise ModelError(f"The values of {kind} must be finite.")
 

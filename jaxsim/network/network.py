@@ -213,6 +213,11 @@ class Network:
         network = self.tree_unflatten(static, (*self._with(given), others))
         return self.tree_unflatten(static, (*network._with(network.starting_values({})), others))
 
+    def restructured(self, structure: Structure) -> Self:
+        """The same numbers in a structure with the same species and parameters."""
+        leaves, static = self.tree_flatten()
+        return self.tree_unflatten((structure, *static[1:]), leaves)
+
     def starting_values(self, varied: Mapping[str, Value]) -> dict[str, Value]:
         """The values that follow from others, were `varied` (numbers or arrays) to hold."""
         wanted = {name: formula for name, formula in self.assigned if name not in varied}
@@ -223,7 +228,10 @@ class Network:
         def lookup(name: str) -> Value:
             return found[name] if name in found else scope[name]
 
-        for name, formula in in_dependency_order(self.structure.definitions | wanted):
+        defined = self.structure.definitions
+        read = {node.name for node in self.structure.nodes(wanted.values()) if type(node) is Symbol}
+        needed = {name: formula for name, formula in defined.items() if name in read}
+        for name, formula in in_dependency_order(needed | wanted):
             found[name] = as_number(evaluate(formula, lookup, scope.t))
         return {name: found[name] for name in wanted}
 
@@ -384,6 +392,9 @@ def _check_extras(extras: Mapping[str, Any], structure: Structure) -> None:
     for name, value in extras.items():
         if name in structure.changing_params:
             raise ModelError(f"{name!r} is changed by the model, so it must be a plain number.")
+        timings = (time for event in structure.events for time in (event.at, event.every) if time)
+        if Symbol(name) in structure.nodes(timings):
+            raise ModelError(f"{name!r} times an event, so it must be a plain number.")
         if not isinstance(value, Input) and _is_read(name, structure):
             raise ModelError(
                 f"{name!r} is used in a formula, so it must be one number or an input. "
@@ -392,7 +403,7 @@ def _check_extras(extras: Mapping[str, Any], structure: Structure) -> None:
 
 
 def _is_read(name: str, structure: Structure) -> bool:
-    return any(Symbol(name) in structure.leaves(formula) for formula in structure.expressions())
+    return Symbol(name) in structure.nodes(structure.expressions())
 
 
 def _refuse_unused(inert: Iterable[str], structure: Structure) -> None:

@@ -1,5 +1,6 @@
 """What a network's formulas come to at one state and time."""
 
+import copy
 from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any
 
@@ -33,7 +34,7 @@ class _ByName(Mapping[str, Value]):
         return name in self._names
 
     def get(self, name: str, default: Value = None) -> Value:
-        return self[name] if name in self else default
+        return self._read(name) if name in self._names else default
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._names)
@@ -55,6 +56,12 @@ class Scope:
         self.structure, self.t = structure, t
         self._amounts, self._values, self._extras = amounts, values, extras
         self._known: dict[str, Value] = {}
+
+    def fork(self) -> "Scope":
+        """A copy with a memory of its own, for use inside a branch or loop."""
+        twin = copy.copy(self)
+        twin._known = dict(self._known)
+        return twin
 
     def __getitem__(self, name: str) -> Value:
         if name not in self._known:

@@ -14,6 +14,7 @@ from jaxsim.network.expression import (
     Call,
     Expression,
     Number,
+    Symbol,
     linear_terms,
     names_in,
     substitute,
@@ -36,6 +37,8 @@ class Structure:
     derivatives: Definitions = ()  # d/dt of a species or parameter, added to what reactions do
     function: Callable[..., Any] | None = None  # all propensities at once, from `from_arrays`
     substance: str | None = None  # the unit of amounts, if it is known not to be molecules
+    unlisted: Definitions = ()  # readable by name like observables, but not reported unasked
+    nominal: tuple[tuple[str, float], ...] = ()  # a file's values for what coefficients read
 
     def __hash__(self) -> int:
         return self._hash
@@ -49,6 +52,11 @@ class Structure:
         return hash(tuple(self.__getstate__().values()))
 
     @functools.cached_property
+    def memo(self) -> dict[Any, Any]:
+        """Room for what others derive from this structure, found without comparing it."""
+        return {}
+
+    @functools.cached_property
     def species_index(self) -> dict[str, int]:
         return {name: index for index, name in enumerate(self.species)}
 
@@ -58,7 +66,7 @@ class Structure:
 
     @functools.cached_property
     def definitions(self) -> dict[str, Expression]:
-        return dict(self.observables)
+        return dict((*self.observables, *self.unlisted))
 
     @functools.cached_property
     def names(self) -> dict[str, None]:
@@ -85,18 +93,30 @@ class Structure:
 
     def leaves(self, expression: Expression) -> set[Expression]:
         """The species, parameters and time that a formula reads, through any observables."""
-        found: set[Expression] = set()
-        waiting, opened = [expression], set()
+        return {
+            node
+            for node in self.nodes([expression])
+            if (node.name not in self.definitions if isinstance(node, Symbol) else node == TIME)
+        }
+
+    def nodes(self, expressions: Iterable[Expression]) -> Iterator[Expression]:
+        """Every node of these formulas and, once each, of the observables that they read."""
+        waiting, opened = list(expressions), set()
         while waiting:
             for node in walk(waiting.pop()):
-                if isinstance(node, Number) or (isinstance(node, Call) and node != TIME):
-                    continue
-                if isinstance(node, Call) or node.name not in self.definitions:
-                    found.add(node)
-                elif node.name not in opened:
-                    opened.add(node.name)
-                    waiting.append(self.definitions[node.name])
-        return found
+                yield node
+                name = node.name if isinstance(node, Symbol) else ""
+                if name in self.definitions and name not in opened:
+                    opened.add(name)
+                    waiting.append(self.definitions[name])
+
+    def is_level(self, expression: Expression) -> bool:
+        """Whether a formula reads only parameters that have no derivative."""
+        drifting = dict(self.derivatives)
+        return all(
+            isinstance(leaf, Symbol) and leaf.name in self.param_index and leaf.name not in drifting
+            for leaf in self.leaves(expression)
+        )
 
     def expressions(self) -> Iterator[Expression]:
         for part in (*self.reactions, *self.events):
@@ -105,7 +125,7 @@ class Structure:
 
 
 def bind(expression: Expression, known: Collection[str], place: str, random: bool = False) -> Any:
-    """Checks a formula's names, and gives `t` and `pi` their meaning unless the model has its own."""
+    """Checks a formula's names. `t` and `pi` get their meaning, unless the model has its own."""
     unknown = [name for name in names_in(expression) if name not in known]
     for name in unknown:
         if name not in _BUILT_IN:
@@ -156,6 +176,11 @@ def bind_events(events: Event | Iterable[Event], structure: Structure) -> tuple[
             if formula is not None:
                 bind(formula, structure.names, place)
         event = event.map(functools.partial(bind, known=structure.names, place=place, random=True))
+        if not all(structure.is_level(time) for time in (event.at, event.every) if time):
+            raise ModelError(
+                f"{place}: at= and every= may read only parameters that stay level between "
+                "events. For a condition on species or time, use when=."
+            )
         bound.append(event)
     return tuple(bound)
 
