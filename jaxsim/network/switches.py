@@ -1,0 +1,51 @@
+"""Times that are known in advance: where formulas switch, and when two count as one."""
+
+from collections.abc import Iterable
+
+from jaxsim.network.expression import TIME, Call, Expression, Symbol
+from jaxsim.network.functions import Value, array_module
+from jaxsim.network.structure import Structure
+
+COMPARISONS = frozenset({"lt", "le", "gt", "ge", "eq", "ne"})
+_ROUNDING = 8 * 2.0**-52
+
+
+def just_after(t: Value) -> Value:
+    """The last time that counts as `t`: 3 * 0.1 is above 0.3, but not above just_after(0.3)."""
+    return t + _ROUNDING * abs(t)
+
+
+def beyond(t: Value) -> Value:
+    """A time hardly later than `t`, yet too late to count as it: where `time > t` turns true."""
+    return t + array_module(t).maximum(4 * _ROUNDING * abs(t), 1e-200)
+
+
+def switch_times(
+    structure: Structure, within: Iterable[Expression] | None = None
+) -> tuple[Expression, ...]:
+    """The formulas in parameters alone that bare `t` is compared with, such as `tau` in `t < tau`.
+
+    Looks `within` the given formulas or, by default, in all laws, derivatives and triggers, and
+    through the observables they read. Events may change the parameters, so work the times out
+    afresh after each.
+    """
+    if within is None:
+        within = [
+            *(formula for step in structure.reactions for formula in step.expressions()),
+            *(rate for _, rate in structure.derivatives),
+            *(event.when for event in structure.events if event.when is not None),
+        ]
+
+    def is_time(node: Expression) -> bool:
+        while isinstance(node, Symbol) and node.name in structure.definitions:
+            node = structure.definitions[node.name]
+        return node == TIME
+
+    found = [
+        other
+        for node in structure.nodes(within)
+        if isinstance(node, Call) and node.function in COMPARISONS
+        for side, other in (node.arguments, node.arguments[::-1])
+        if is_time(side) and structure.is_level(other)
+    ]
+    return tuple(dict.fromkeys(found))
