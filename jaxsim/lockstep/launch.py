@@ -1,0 +1,170 @@
+"""Runs a program for many chains: eagerly in resumable launches, or as one launch under jit."""
+
+import functools
+import time
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple, NoReturn
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jaxsim.errors import ModelError
+from jaxsim.lockstep import choice, resources, sharded
+from jaxsim.lockstep.batch import UNBOUNDED, Batch, task_for
+from jaxsim.lockstep.engine import Arrays, Engine
+from jaxsim.lockstep.program import ABORTED, MAX_CHAINS, Output, Program
+from jaxsim.lockstep.unstable import custom_vmap, is_tracing, platform_of
+
+Explain = Callable[[np.ndarray], NoReturn]
+Progress = Callable[[float], None]
+
+_FEW_CHAINS_SECONDS = 0.05  # after this long, a few chains are worth a kernel of their own
+
+
+class Results(NamedTuple):
+    arrays: dict[str, Any]
+    engine: str
+
+
+def run(
+    program: Program,
+    inputs: Arrays,
+    outputs: Mapping[str, Output],
+    jobs: int,
+    chains: int,
+    *,
+    engine: str = "auto",
+    explain: Explain | None = None,
+    progress: Progress | None = None,
+) -> Results:
+    """Runs `chains` chains of each of `jobs` jobs.
+
+    An input has the shape (jobs or 1, chains or 1, width), and an output (jobs, chains, width), or
+    (jobs, 1, width) if summed. If a chain gives the launch up, `explain` gets its report, and
+    raises. `progress` gets the fraction done, now and then.
+    """
+    if engine not in choice.ENGINES:
+        raise ModelError(f"engine must be 'auto', 'fused' or 'vmap', not {engine!r}.")
+    if jobs * chains > MAX_CHAINS:
+        raise ModelError(f"One call runs at most {MAX_CHAINS:.0e} chains.")
+    devices = resources.devices()
+    platform = platform_of(devices[0])
+    fault = _self_test(platform) if engine == "auto" else None
+    chosen = choice.choose(task_for(program, inputs, outputs), platform, engine, fault)
+    wanted = tuple(outputs.items())
+    if is_tracing():
+        traced = _traced(chosen, wanted, jobs, chains, explain)
+        return Results(traced(jax.tree.map(_without_gradient, dict(inputs))), chosen.name)
+    if len(devices) == 1 and platform == "cpu" and chosen.name == "fused":
+        arrays, report = _on_host(chosen, inputs, wanted, jobs, chains, progress)
+    else:
+        batch = _batch(chosen, wanted, jobs, -(-chains // len(devices)))
+        arrays, report = sharded.run(batch, inputs, chains, devices, progress)
+    if report is not None and explain:
+        explain(report)
+    return Results(arrays, chosen.name)
+
+
+def _batch(engine: Engine, outputs: Any, jobs: int, rows: int) -> Batch:
+    device = next(d for d in resources.devices() if d.process_index == jax.process_index())
+    memory = resources.free_memory(device) // 4 if engine.task.program.scratch else UNBOUNDED
+    return Batch(engine, outputs, jobs, rows, engine.workers_for(jobs * rows, device, memory))
+
+
+_narrowed: set[int] = set()  # hashes of the tasks that have been worth a one-lane kernel
+
+
+def _on_host(
+    engine: Any, inputs: Arrays, outputs: Any, jobs: int, rows: int, progress: Progress | None
+) -> tuple[dict[str, Any], np.ndarray | None]:
+    """The CPU's kernel on NumPy's arrays: XLA would have to compile for each new shape."""
+    few = engine.lanes > 1 and jobs * rows <= 2 * engine.most_workers(None)
+    if few and hash(engine.task) in _narrowed:
+        engine, few = choice.fused(engine.task, "cpu", narrow=True), False
+    batch = _batch(engine, outputs, jobs, rows)
+    inputs = {name: np.ascontiguousarray(array) for name, array in inputs.items()}
+    memory = batch.memory(np)
+    began = time.perf_counter()
+
+    def going() -> bool:
+        if progress:
+            taken = min(int(memory["counter"][0]), jobs * rows)
+            progress((taken - engine.standing(memory["registers"])[1]) / (jobs * rows))
+        return not few or time.perf_counter() < began + _FEW_CHAINS_SECONDS
+
+    engine.run({**batch.fixed(inputs, batch.sizes(inputs, 0)), **memory}, batch.workers, going)
+    aborted = memory["counter"][0] >= ABORTED
+    if not aborted and not engine.standing(memory["registers"])[0]:
+        _narrowed.add(hash(engine.task))
+        return _on_host(engine, inputs, outputs, jobs, rows, progress)
+    return batch.results(memory), memory["report"] if aborted else None
+
+
+def _traced(
+    engine: Engine, outputs: Any, jobs: int, rows: int, explain: Explain | None
+) -> Callable[[Arrays], dict[str, Any]]:
+    @custom_vmap
+    def launch(inputs: Arrays) -> dict[str, Any]:
+        chosen: Any = engine
+        if engine.lanes > 1 and jobs * rows <= 2 * engine.most_workers(None):
+            chosen = choice.fused(engine.task, "cpu", narrow=True)
+        batch = _batch(chosen, outputs, jobs, rows)
+        fixed = batch.fixed(inputs, batch.sizes(inputs, UNBOUNDED))
+        memory = chosen.launch(jax.tree.map(jnp.asarray, fixed), batch.memory(jnp), batch.workers)
+        results = batch.results(memory)
+        if explain is None:
+            return results
+
+        def fail(results: Arrays) -> Arrays:
+            return jax.pure_callback(
+                lambda report: explain(np.asarray(report)), results, memory["report"]
+            )
+
+        return lax.cond(memory["counter"][0] >= ABORTED, fail, lambda same: same, results)
+
+    @launch.def_vmap
+    def fold_into_jobs(size: int, batched: list[Arrays], inputs: Arrays) -> tuple[Any, Any]:
+        def folded(array: Any, is_batched: bool) -> Any:
+            if not is_batched and len(array) == 1:
+                return array
+            tail = array.shape[-2:]
+            return jnp.broadcast_to(array, (size, jobs, *tail)).reshape(size * jobs, *tail)
+
+        all_at_once = _traced(engine, outputs, size * jobs, rows, explain)
+        results = all_at_once(jax.tree.map(folded, inputs, batched[0]))
+        unfolded = {name: x.reshape(size, jobs, *x.shape[1:]) for name, x in results.items()}
+        return unfolded, dict.fromkeys(unfolded, True)
+
+    return launch
+
+
+@jax.custom_jvp
+def _refuse_gradient(array: Any) -> Any:
+    return array
+
+
+@_refuse_gradient.defjvp
+def _(primals: Any, tangents: Any) -> NoReturn:
+    raise ModelError(
+        "A sampled path has no gradient: counts jump, so the answer would be a misleading 0. "
+        "Differentiate an expectation instead, such as the mean field of method=js.ODE()."
+    )
+
+
+def _without_gradient(array: Any) -> Any:
+    return _refuse_gradient(array) if array.dtype.kind == "f" else array
+
+
+@functools.cache
+def _self_test(platform: str) -> str | None:
+    """What is wrong with fused kernels on this machine, if anything."""
+    try:
+        with jax.core.eval_context():
+            outputs = {"roots": Output(1, np.float64, zeroed=True)}
+            roots = run(choice.SelfTest(), {}, outputs, 1, 70, engine="fused").arrays["roots"]
+            right = np.allclose(np.ravel(roots), np.sqrt(np.arange(70)), rtol=1e-12)
+    except Exception as error:  # whatever it is, the other engine may still work
+        return f"this machine ({error})"
+    return None if right else "this machine (its self-test gave wrong values)"

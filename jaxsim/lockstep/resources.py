@@ -1,0 +1,52 @@
+"""The devices to run on, and the memory they have."""
+
+import os
+import time
+from typing import Any
+
+from jaxsim.errors import SimulationError
+from jaxsim.lockstep.unstable import backends_are_initialized, default_devices
+
+_forked_from_jax = False
+_host_memory = (-1.0, 0)  # when it was last read, and what was free
+
+
+def _note_fork() -> None:
+    global _forked_from_jax
+    _forked_from_jax = backends_are_initialized()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_note_fork)
+
+
+def devices() -> list[Any]:
+    if _forked_from_jax:
+        raise SimulationError(
+            "This process was forked from one that had used JAX, which hangs after a fork. "
+            "Start workers with multiprocessing.get_context('spawn'), or raise n instead: "
+            "one call already uses every core."
+        )
+    return default_devices()
+
+
+def free_memory(device: Any) -> int:
+    """Bytes that new arrays on this device could take."""
+    global _host_memory
+    statistics = device.memory_stats() if device.platform != "cpu" else None
+    if statistics and "bytes_limit" in statistics:
+        return statistics["bytes_limit"] - statistics["bytes_in_use"]
+    if time.monotonic() > _host_memory[0] + 0.1:  # reading it takes as long as a small run
+        import psutil
+
+        _host_memory = time.monotonic(), min(psutil.virtual_memory().available, _container_room())
+    return _host_memory[1]
+
+
+def _container_room() -> int:
+    """The room under a cgroup's limit, which the host's figures do not show."""
+    try:
+        with open("/sys/fs/cgroup/memory.max") as limit, open("/sys/fs/cgroup/memory.stat") as use:
+            return int(limit.read()) - int(dict(map(str.split, use))["anon"])
+    except (OSError, ValueError, KeyError):
+        return 1 << 62

@@ -1,0 +1,182 @@
+"""Exact draws from the usual distributions. Each takes a stream and returns it with the draw."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jaxsim.lockstep.elementary import polynomial, stirling_tail
+from jaxsim.lockstep.lane import Scalar
+from jaxsim.lockstep.random import Stream, exponential, uniform, word
+
+Drawn = tuple[Stream, Scalar]
+_SMALL_MEAN = 10.0  # below it, inversion; above, Hörmann's transformed rejection
+
+
+def _until_accepted(
+    attempt: Callable[[Stream], tuple[Stream, Scalar, Scalar]], stream: Stream
+) -> Drawn:
+    def again(carry: tuple[Any, ...]) -> tuple[Any, ...]:
+        return attempt(carry[0])
+
+    return lax.while_loop(lambda carry: ~carry[2], again, (stream, np.float64(0), np.False_))[:2]
+
+
+def _open_uniform(stream: Stream) -> Drawn:
+    """32 bits in (0, 1): enough for a test of acceptance."""
+    stream, bits = word(stream)
+    return stream, (bits.astype(np.int32).astype(float) + (2.0**31 + 0.5)) * 2.0**-32
+
+
+@jax.jit
+def normal(stream: Stream) -> Drawn:
+    """Box and Muller's transform."""
+    stream, radius = exponential(stream)
+    stream, turn = _open_uniform(stream)
+    angle = math.pi * (turn - 0.5)
+    sine = polynomial(angle * angle, [(-1) ** n / math.factorial(2 * n + 1) for n in range(8)])
+    return stream, jnp.sqrt(2.0 * radius) * angle * sine
+
+
+@jax.jit
+def geometric(stream: Stream, mean: Scalar) -> Drawn:
+    """On 0, 1, 2, ..."""
+    stream, u = uniform(stream)
+    return stream, jnp.floor(jnp.log1p(-u) / -jnp.log1p(1.0 / mean)) + jnp.where(
+        mean < 0, np.nan, 0
+    )
+
+
+def _invert(stream: Stream, first: Scalar, ratio: Callable[[Scalar], Scalar]) -> Drawn:
+    """Walks up from 0, given P(0) and P(k)/P(k - 1)."""
+    stream, u = uniform(stream)
+
+    def step(carry: tuple[Scalar, ...]) -> tuple[Scalar, ...]:
+        k, mass, rest = carry
+        return k + 1.0, mass * ratio(k + 1.0), rest - mass
+
+    # Rounding can leave a sliver that no outcome owns; the walk ends where the mass does.
+    start = np.float64(0), first, u
+    return stream, lax.while_loop(lambda c: (c[2] >= c[1]) & (c[1] > 1e-17), step, start)[0]
+
+
+def _log_poisson_mass(k: Scalar, mean: Scalar) -> Scalar:
+    """In a form that does not cancel at large means."""
+    # Stirling's series needs a large argument, so small k borrow from k + 10.
+    small = k < 10
+    m = jnp.where(small, k + 10.0, k)
+    rising = jnp.where(small, math.prod((k + i for i in range(2, 11)), start=k + 1.0), 1.0)
+    at_m = (m - mean) - m * jnp.log1p((m - mean) / mean) - stirling_tail(m)
+    scale = jnp.where(small, rising / mean**10, 1.0)
+    return at_m + 0.5 * jnp.log(scale * scale / (2 * math.pi * m))
+
+
+def _transformed_rejection(
+    stream: Stream,
+    hat: tuple[Scalar, ...],
+    top: Scalar,
+    log_mass: Callable[[Scalar], Scalar],
+) -> Drawn:
+    """Hörmann's PTRS and BTRS (1993), which differ only in the constants of their hat."""
+    a, b, centre, sure, scale = hat
+
+    def attempt(stream: Stream) -> tuple[Stream, Scalar, Scalar]:
+        stream, u = uniform(stream)
+        stream, v = _open_uniform(stream)
+        margin = 0.5 - jnp.abs(u - 0.5)
+        k = jnp.floor((2.0 * a / margin + b) * (u - 0.5) + centre)
+
+        def exactly() -> Scalar:
+            height = jnp.log(v * scale / (a / (margin * margin) + b))
+            return (k >= 0) & (k <= top) & (height <= log_mass(k))
+
+        return stream, k, lax.cond((margin >= 0.07) & (v <= sure), lambda: np.True_, exactly)
+
+    return _until_accepted(attempt, stream)
+
+
+def _by_size(stream: Stream, mean: Scalar, small: Any, large: Any) -> Drawn:
+    """Each branch gets a mean in its own range, since vmap runs both on every lane."""
+    is_large = (mean >= _SMALL_MEAN) & (mean < 2.0**62)
+    stream, k = lax.cond(is_large, large, small, stream, is_large)
+    return stream, jnp.where((mean >= 0) & (mean < 2.0**62), k, np.nan)
+
+
+@jax.jit
+def poisson(stream: Stream, mean: Scalar) -> Drawn:
+    def small(stream: Stream, is_large: Scalar) -> Drawn:
+        own = jnp.where(is_large, 0.0, mean)
+        return _invert(stream, jnp.exp(-own), lambda k: own / k)
+
+    def large(stream: Stream, is_large: Scalar) -> Drawn:
+        own = jnp.where(is_large, mean, _SMALL_MEAN)
+        b = 0.931 + 2.53 * jnp.sqrt(own)
+        sure, scale = 0.9277 - 3.6224 / (b - 2.0), 1.1239 + 1.1328 / (b - 3.4)
+        hat = -0.059 + 0.02483 * b, b, own + 0.43, sure, scale
+        return _transformed_rejection(stream, hat, np.inf, lambda k: _log_poisson_mass(k, own))
+
+    return _by_size(stream, mean, small, large)
+
+
+@jax.jit
+def binomial(stream: Stream, trials: Scalar, probability: Scalar) -> Drawn:
+    p = jnp.minimum(probability, 1.0 - probability)
+    valid = (p >= 0) & (trials >= 0) & (trials == jnp.floor(trials))
+
+    def small(stream: Stream, is_large: Scalar) -> Drawn:
+        n = jnp.where(is_large | ~valid, 0.0, trials)
+        odds = p / (1.0 - p)
+        stream, k = _invert(stream, jnp.exp(n * jnp.log1p(-p)), lambda k: odds * (n + 1.0 - k) / k)
+        return stream, jnp.minimum(k, n)
+
+    def large(stream: Stream, is_large: Scalar) -> Drawn:
+        n, q = jnp.where(is_large, trials, 100.0), jnp.where(is_large, p, 0.5)
+        spread = jnp.sqrt(n * q * (1.0 - q))
+        b = 1.15 + 2.53 * spread
+        a, scale = -0.0873 + 0.0248 * b + 0.01 * q, (2.83 + 5.1 / b) * spread
+
+        def log_weight(k: Scalar) -> Scalar:
+            return _log_poisson_mass(k, n * q) + _log_poisson_mass(n - k, n * (1.0 - q))
+
+        at_mode = log_weight(jnp.floor((n + 1.0) * q))
+        hat = a, b, n * q + 0.5, 0.92 - 4.2 / b, scale
+        return _transformed_rejection(stream, hat, n, lambda k: log_weight(k) - at_mode)
+
+    stream, k = _by_size(stream, jnp.where(valid, trials * p, np.nan), small, large)
+    return stream, jnp.where(probability > 0.5, trials - k, k)
+
+
+@jax.jit
+def gamma(stream: Stream, shape: Scalar) -> Drawn:
+    """Marsaglia and Tsang's method, for a shape of 1 or more."""
+    d = jnp.where((shape >= 1) & (shape < np.inf), shape, 1.0) - 1 / 3
+
+    def attempt(stream: Stream) -> tuple[Stream, Scalar, Scalar]:
+        stream, z = normal(stream)
+        stream, margin = exponential(stream)
+        w = z / jnp.sqrt(9.0 * d)
+        excess = w * (3.0 + w * (3.0 + w))
+        accepted = (w > -1) & (-margin < 0.5 * z * z + d * (3.0 * jnp.log1p(w) - excess))
+        return stream, d * (1.0 + excess), accepted
+
+    return _until_accepted(attempt, stream)
+
+
+def draw(stream: Stream, name: str, *arguments: Scalar) -> Drawn:
+    """A draw by the name that formulas use. Impossible arguments give NaN."""
+    first, *others = (jnp.asarray(argument, float) for argument in arguments)
+    if name == "normal":
+        stream, z = normal(stream)
+        return stream, jnp.where(others[0] >= 0, first + others[0] * z, np.nan)
+    if name == "uniform":
+        stream, u = uniform(stream)
+        return stream, first + (others[0] - first) * u
+    if name == "exponential":
+        stream, wait = exponential(stream)
+        return stream, jnp.where(first >= 0, first * wait, np.nan)
+    sampler: Any = {"binomial": binomial, "poisson": poisson, "geometric": geometric}[name]
+    return sampler(stream, first, *others)
