@@ -1,0 +1,217 @@
+"""A network's rate equations, dy/dt = f(t, y), and their Jacobian."""
+
+import dataclasses
+import functools
+import operator
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxsim.errors import ModelError
+from jaxsim.network.expression import ONE, ZERO, Call, Expression, Number, Symbol, call, rewrite
+from jaxsim.network.functions import Value
+from jaxsim.network.rates import Scope
+from jaxsim.network.reaction import Step, as_expression
+from jaxsim.network.structure import Structure
+from jaxsim.ode import mass_action
+
+_UNROLLED = 40  # more mass-action reactions than this are worked out as arrays
+
+
+class Numbers(NamedTuple):
+    """A network's numbers. Where they hold a variable, `y` overrules them."""
+
+    amounts: Value
+    values: Value
+    extras: Mapping[str, Any]
+
+
+class _Overlay:
+    """A vector with some entries replaced, read one at a time."""
+
+    def __init__(self, vector: Value, entries: Mapping[int, int], y: Any) -> None:
+        self.vector, self.entries, self.y = vector, entries, y
+
+    def __getitem__(self, index: int) -> Value:
+        return self.y[self.entries[index]] if index in self.entries else self.vector[index]
+
+
+def _smooth_at_zero(node: Expression) -> Expression:
+    """The same values, without the infinite slopes at 0 that would turn derivatives into NaN."""
+    match node:
+        case Call("sqrt", (base,)):
+            return call("where", base, call("sqrt", call("where", base, base, ONE)), ZERO)
+        case Call("pow", (_, Number(power))) if power.is_integer():
+            return node
+        case Call("pow", (base, power)):
+            edge = call("where", call("eq", power, ONE), base, call("not", power))
+            edge = call("where", call("lt", power, ZERO), Number(np.inf), edge)
+            return call("where", base, call("pow", call("where", base, base, ONE), power), edge)
+        case Call("hill" | "repress" as name, (x, half, power)):
+            raised = _smooth_at_zero(call("pow", call("div", x, half), power))
+            return call(name, raised, ONE, ONE)
+    return node
+
+
+def _moved(step: Step) -> list[str]:
+    sides = (*step.reactants, *step.products)
+    numeric = all(type(count) is float for _, count in sides)
+    return [*(step.change() if numeric else dict(sides)), *dict(step.bursts)]
+
+
+class Equations:
+    """The variables `y` are the species and parameters that change between events.
+
+    `y` is an array, or a tuple of scalars, which runs faster under a wide `vmap`.
+    """
+
+    def __init__(self, structure: Structure) -> None:
+        self.structure = structure
+        moving = {name for step in structure.reactions for name in _moved(step)}
+        moving.update(name for name, _ in structure.derivatives)
+        self.names = tuple(
+            name for name in (*structure.species, *structure.params) if name in moving
+        )
+        self.places = {name: place for place, name in enumerate(self.names)}
+        self._species, self._params = (
+            {index[name]: place for name, place in self.places.items() if name in index}
+            for index in (structure.species_index, structure.param_index)
+        )
+        levels: dict[Expression, bool] = {}
+        plain = [mass_action.suits(step, structure, levels) for step in structure.reactions]
+        plain = plain if sum(plain) > _UNROLLED else [False] * len(plain)
+        bulk = [step for step, chosen in zip(structure.reactions, plain, strict=True) if chosen]
+        self.bulk = mass_action.MassAction(bulk, structure, self.places) if bulk else None
+
+        smooth = functools.partial(rewrite, rule=_smooth_at_zero)
+        rest = {i: step for i, step in enumerate(structure.reactions) if not plain[i]}
+        self.steps = {index: step.map(smooth) for index, step in rest.items()}
+        self._smooth = dataclasses.replace(
+            structure,
+            observables=tuple((name, smooth(tree)) for name, tree in structure.observables),
+            derivatives=tuple((name, smooth(tree)) for name, tree in structure.derivatives),
+        )
+        self.formulas = [formula for step in rest.values() for formula in step.expressions()]
+        self.formulas += [rate for _, rate in structure.derivatives]
+        self.opaque = structure.function is not None or any(s.function for s in rest.values())
+
+    @classmethod
+    def of(cls, structure: Structure) -> "Equations":
+        if cls not in structure.memo:
+            structure.memo[cls] = cls(structure)
+        return structure.memo[cls]
+
+    def refuse_delays(self) -> None:
+        for step in self.steps.values():
+            if step.delay is not None:
+                raise ModelError(
+                    f"'{step}' is a delayed reaction, which js.ODE does not simulate. Use an exact "
+                    "method, or pass the product through a chain of intermediates."
+                )
+
+    @functools.cached_property
+    def needs_sign(self) -> bool:
+        """Whether a rate may be undefined for an amount that is a hair below 0."""
+        orders = (order for step in self.steps.values() for _, order in step.reactants)
+        nodes = self.structure.nodes(self.formulas)
+        return (
+            self.opaque
+            or any(type(order) is float and not order.is_integer() for order in orders)
+            or any(_smooth_at_zero(node) is not node for node in nodes)
+        )
+
+    def variables(self, numbers: Numbers) -> Value:
+        return jnp.concatenate(
+            [
+                jnp.asarray(numbers.amounts)[np.array(list(self._species), int)],
+                jnp.asarray(numbers.values)[np.array(list(self._params), int)],
+            ]
+        )
+
+    def placed(self, y: Any, numbers: Numbers) -> Numbers:
+        """The numbers with the variables written in."""
+        y = jnp.asarray(y, float)
+
+        def written(vector: Value, entries: dict[int, int]) -> Value:
+            if not entries:
+                return vector
+            own = y[min(entries.values()) : max(entries.values()) + 1]
+            if len(entries) == len(vector):
+                return own
+            return jnp.asarray(vector).at[np.array(list(entries))].set(own)
+
+        return Numbers(
+            written(numbers.amounts, self._species),
+            written(numbers.values, self._params),
+            numbers.extras,
+        )
+
+    def scope(self, t: Value, y: Any, numbers: Numbers) -> Scope:
+        amounts = _Overlay(numbers.amounts, self._species, y)
+        values = _Overlay(numbers.values, self._params, y)
+        return Scope(self._smooth, amounts, values, numbers.extras, t)
+
+    def _unrolled(self, t: Value, y: Any, numbers: Numbers) -> Any:
+        scope = self.scope(t, y, numbers)
+        terms: dict[str, list[Value]] = {name: [] for name in self.names}
+        for index, step in self.steps.items():
+            flux, moved = scope.flux(step, index), _moved(step)
+            net: dict[str, Value] = dict.fromkeys(moved, 0.0)
+            for sign, side in ((-1.0, step.reactants), (1.0, step.products), (1.0, step.bursts)):
+                for name, count in side:
+                    if name in net:
+                        net[name] = net[name] + sign * scope.number(as_expression(count))
+            for name, change in net.items():
+                terms[name].append(change * flux)
+        for name, rate in self._smooth.derivatives:
+            terms[name].append(scope.number(rate))
+        sums = {
+            self.places[name]: jnp.float64(functools.reduce(operator.add, parts))
+            for name, parts in terms.items()
+            if parts
+        }
+        if isinstance(y, tuple):
+            return tuple(sums.values())
+        if len(sums) == len(self.names):
+            return jnp.array(list(sums.values()))
+        return jnp.zeros(len(y)).at[np.array(list(sums), int)].set(jnp.array(list(sums.values())))
+
+    def rates(self, t: Value, y: Any, numbers: Numbers) -> Any:
+        rates = self._unrolled(t, y, numbers)
+        if self.bulk is None:
+            return rates
+        return rates + self.bulk.rates(self.scope(t, y, numbers), *self.placed(y, numbers))
+
+    def jacobian(self, t: Value, y: Value, numbers: Numbers) -> Value:
+        """df/dy, for an array `y`."""
+        matrix = 0.0
+        if self.steps or self.structure.derivatives or self.bulk is None:
+            matrix = jax.jacfwd(self._unrolled, 1)(t, y, numbers)
+        if self.bulk is None:
+            return matrix
+        return matrix + self.bulk.jacobian(self.scope(t, y, numbers), *self.placed(y, numbers))
+
+    @functools.cached_property
+    def pattern(self) -> frozenset[tuple[int, int]]:
+        """The entries of the Jacobian that may not be 0, if no reaction is in `bulk`."""
+
+        def read(formulas: Any) -> set[str]:
+            nodes = self.structure.nodes(formulas)
+            return {node.name for node in nodes if isinstance(node, Symbol)}
+
+        links = [([name], read([rate])) for name, rate in self.structure.derivatives]
+        for step in self.steps.values():
+            known = step.law is not None or step.constant is not None
+            sources = read(step.expressions()) if known else set(self.names)
+            taken = {name for name, _ in step.reactants if step.constant is not None}
+            links.append((_moved(step), sources | taken))
+        return frozenset(
+            (self.places[row], self.places[column])
+            for rows, columns in links
+            for row in rows
+            for column in columns
+            if column in self.places
+        )

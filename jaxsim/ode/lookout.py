@@ -1,0 +1,140 @@
+"""What a step must not pass over: triggers that turn, formulas that jump, and narrow pulses."""
+
+import math
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxsim.network.expression import TIME, Call, Expression, Number, Symbol, call
+from jaxsim.network.functions import Value
+from jaxsim.network.intervals import Interval, enclose, reads
+from jaxsim.network.rates import Scope
+from jaxsim.network.switches import COMPARISONS, switch_times
+from jaxsim.ode.equations import Equations, Numbers
+
+_STAIRS = frozenset({"floor", "ceil", "trunc", "round", "sign"})
+_LINEAR = frozenset({"neg", "time"})
+_PIECES = 4
+
+
+def _switch(node: Expression) -> tuple[Expression, Expression] | None:
+    """For a formula that jumps: what tells its branch, and the smooth quantity that decides it."""
+    match node:
+        case Call(name, (left, right)) if name in COMPARISONS:
+            return node, call("add", left, call("neg", right))
+        case Call(name, (inner,)) if name in _STAIRS:
+            return node, inner
+        case Call("mod" | "rem" as name, operands):
+            ratio = call("div", *operands)
+            return call("floor" if name == "mod" else "trunc", ratio), ratio
+    return None
+
+
+class Lookout:
+    """Steps end exactly where a trigger's comparison turns, or a rate jumps in time.
+
+    A rate that jumps with the state is left to the error control, since a solution may slide along
+    the jump, unless it is `sensitive`: a derivative needs to know how the moment moves.
+    """
+
+    def __init__(self, equations: Equations, triggers: Iterable[Expression], sensitive: bool):
+        self.equations, self.triggers = equations, tuple(triggers)
+        structure = equations.structure
+        self._stops = switch_times(structure, [*self.triggers, *equations.formulas])
+        switches = dict(filter(None, map(_switch, structure.nodes(self.triggers))))
+        self._grazing = [
+            gap
+            for branch, gap in switches.items()
+            if self._moves(gap) and isinstance(branch, Call) and branch.function in COMPARISONS
+        ]
+        for branch, gap in filter(None, map(_switch, structure.nodes(equations.formulas))):
+            if sensitive or not self._moves(gap):
+                switches[branch] = gap
+        self.switches = switches
+        nodes = dict.fromkeys(structure.nodes([*self.triggers, *equations.formulas]))
+        self._timed = [node for node in nodes if self._may_pulse(node)]
+
+    def _moves(self, formula: Expression) -> bool:
+        leaves = self.equations.structure.leaves(formula)
+        return any(isinstance(x, Symbol) and x.name in self.equations.places for x in leaves)
+
+    def may_graze(self, ends: tuple[Any, Any], numbers: Numbers) -> Value:
+        """Whether a trigger's comparison may have turned and turned back between two (t, y): seen
+        from either end, its two sides are on course to meet within the step."""
+        if not self._grazing:
+            return jnp.asarray(False)
+
+        def gaps(t: Value, y: Any) -> Value:
+            scope = self.equations.scope(t, y, numbers)
+            return jnp.array([scope.number(gap) for gap in self._grazing])
+
+        def meets(t: Value, y: Any, h: Value) -> Value:
+            direction = jnp.ones_like(t), self.equations.rates(t, y, numbers)
+            gap, slope = jax.jvp(gaps, (t, y), direction)
+            return jnp.sign(gap) * jnp.sign(gap + h * slope) < 0
+
+        t, y = jax.tree.map(lambda first, last: jnp.stack([first, last]), *ends)
+        return jnp.any(jnp.all(jax.vmap(meets)(t, y, t[::-1] - t), axis=0))
+
+    def _may_pulse(self, node: Expression) -> bool:
+        if not isinstance(node, Call) or node.function in _LINEAR:
+            return False
+        if node.function in COMPARISONS and TIME in node.arguments:
+            return not any(side in self._stops for side in node.arguments)
+        return TIME in self.equations.structure.leaves(node)
+
+    def next_stop(self, scope: Scope, inputs: Iterable[Any]) -> Value:
+        """The next time that bare `t` is compared with, or at which an input has a corner."""
+        known = [jnp.array([math.inf, *map(scope.number, self._stops)])]
+        times = jnp.concatenate([*known, *(course.times for course in inputs)])
+        later = jnp.where(times > scope.t, times, math.inf)
+        return later[jnp.argmin(later)]
+
+    def branches(self, scope: Scope) -> Value:
+        """One number for each switch and then each trigger, which changes when that turns."""
+        switches = [scope.number(branch) for branch in self.switches]
+        truths = [scope.truth(trigger) for trigger in self.triggers]
+        return jnp.nan_to_num(jnp.array([*switches, *truths], float))
+
+    def gaps(self, scope: Scope) -> Value:
+        gaps = [*self.switches.values(), *(Number(0.0) for _ in self.triggers)]
+        return jnp.array([scope.number(gap) for gap in gaps], float)
+
+    def _courses(self, scope: Scope) -> list[Value]:
+        steps = self.equations.steps.items() if self.equations.opaque else ()
+        hidden = [(s, i) for i, s in steps if s.law is None and s.constant is None]
+        return [*map(scope.number, self._timed), *(scope.flux(*pair) for pair in hidden)]
+
+    def hides_pulse(self, scope_at: Callable[[Value], Scope], t0: Value, t1: Value) -> Value:
+        """Whether a formula in time goes well outside its values at the two ends.
+
+        The stages of a step see any change between its ends, so what is left is near monotone.
+        Interval bounds that are merely loose tighten as the step is cut up; a real pulse does not.
+        """
+
+        def courses(t: Value) -> list[Value]:
+            return [jnp.float64(value) for value in self._courses(scope_at(t))]
+
+        if not (self._timed or self.equations.opaque):
+            return jnp.asarray(False)
+        timed = np.flatnonzero(reads(courses, t0))
+        if not timed.size:
+            return jnp.asarray(False)
+
+        def bounds(low: Value, high: Value) -> tuple[Value, Value]:
+            ranges = enclose(courses, Interval(low, high))
+            return tuple(jnp.array([ranges[i][side] for i in timed]) for side in (0, 1))  # type: ignore[return-value]
+
+        cuts = jnp.linspace(t0, t1, _PIECES + 1)
+        lows = jnp.concatenate([jnp.array([t0, t1, t0]), cuts[:-1]])
+        low, high = jax.vmap(bounds)(lows, jnp.concatenate([jnp.array([t0, t1, t1]), cuts[1:]]))
+        first, last = low[0], low[1]
+        excess = jnp.maximum(high - jnp.maximum(first, last), jnp.minimum(first, last) - low)
+        whole, parts = excess[2], jnp.max(excess[3:], axis=0)
+        allowed = 0.5 * jnp.abs(first - last) + 0.05 * jnp.maximum(jnp.abs(first), jnp.abs(last))
+        loose = (parts < 0.5 * whole) & jnp.isfinite(whole)
+        defined = jnp.isfinite(first) & jnp.isfinite(last)  # as an unused branch need not be
+        return jnp.any(defined & ~(parts <= allowed) & ~loose)

@@ -1,0 +1,99 @@
+"""Many mass-action reactions as a few array operations, whose size does not affect compiling."""
+
+from collections.abc import Mapping, Sequence
+
+import jax.numpy as jnp
+import numpy as np
+
+from jaxsim.network.expression import ONE, Call, Expression, Number, Symbol
+from jaxsim.network.functions import Value
+from jaxsim.network.rates import Scope
+from jaxsim.network.reaction import Step
+from jaxsim.network.structure import Structure
+
+_MAX_ORDER = 4  # every reaction's row is padded to the longest
+
+
+def suits(step: Step, structure: Structure, levels: dict[Expression, bool]) -> bool:
+    """Whether a reaction is plain mass action. `levels` remembers the constants looked at."""
+    if step.constant is None or step.bursts or step.delay is not None:
+        return False
+    if step.constant not in levels:
+        levels[step.constant] = structure.is_level(step.constant)
+    orders = [order for _, order in step.reactants if type(order) is float and order.is_integer()]
+    return (
+        levels[step.constant]
+        and len(orders) == len(step.reactants)
+        and sum(orders) <= _MAX_ORDER
+        and all(type(count) is float for _, count in step.products)
+    )
+
+
+def _factored(constant: Expression) -> tuple[float, Expression]:
+    match constant:
+        case Number(value):
+            return value, ONE
+        case Call("mul", (Number(value), rest)):
+            return value, rest
+    return 1.0, constant
+
+
+class MassAction:
+    """`places` gives the position, among the variables, of each species that the steps change."""
+
+    def __init__(
+        self, steps: Sequence[Step], structure: Structure, places: Mapping[str, int]
+    ) -> None:
+        self.size, self.param_index = len(places), structure.param_index
+        index = structure.species_index
+        factors, bases = zip(*(_factored(step.constant or ONE) for step in steps), strict=True)
+        self.factors = np.array(factors)
+        self.bases = {base: place for place, base in enumerate(dict.fromkeys(bases))}
+        self.base_of = np.array([self.bases[base] for base in bases])
+
+        taken = [
+            [index[name] for name, order in step.reactants for _ in range(int(order))]  # type: ignore[arg-type]
+            for step in steps
+        ]
+        width = max(1, *map(len, taken))
+        # Short rows are padded with a species one past the last, whose amount is 1.
+        self.reactants = np.array([row + [len(index)] * (width - len(row)) for row in taken]).T
+        variable = np.array([*(places.get(name, self.size) for name in index), self.size])
+        entries = sorted(
+            (places[name], reaction, change)
+            for reaction, step in enumerate(steps)
+            for name, change in step.change().items()
+        )
+        table = np.array(entries).reshape(-1, 3).T
+        self.rows, self.columns, self.changes = table[0].astype(int), table[1].astype(int), table[2]
+        self.variables = variable[self.reactants][:, self.columns]
+
+    def _constants(self, scope: Scope, values: Value, inputs: Mapping[str, object]) -> Value:
+        def is_plain(base: Expression) -> bool:
+            return (
+                type(base) is Symbol and base.name in self.param_index and base.name not in inputs
+            )
+
+        places = [self.param_index[base.name] if is_plain(base) else 0 for base in self.bases]  # type: ignore[union-attr]
+        table = jnp.append(jnp.asarray(values), 0.0)[np.array(places)]
+        others = {place: base for base, place in self.bases.items() if not is_plain(base)}
+        if others:
+            worked_out = jnp.array([scope.number(base) for base in others.values()])
+            table = table.at[np.array(list(others))].set(worked_out)
+        return self.factors * table[self.base_of]
+
+    def rates(self, scope: Scope, amounts: Value, values: Value, inputs: Mapping) -> Value:
+        """These reactions' share of each variable's rate of change."""
+        taken = jnp.append(amounts, 1.0)[self.reactants]
+        fluxes = self._constants(scope, values, inputs) * jnp.prod(taken, axis=0)
+        shares = self.changes * fluxes[self.columns]
+        return jnp.zeros(self.size).at[self.rows].add(shares, indices_are_sorted=True)
+
+    def jacobian(self, scope: Scope, amounts: Value, values: Value, inputs: Mapping) -> Value:
+        taken = jnp.append(amounts, 1.0)[self.reactants]
+        constants, matrix = self._constants(scope, values, inputs), jnp.zeros((self.size,) * 2)
+        for place, variables in enumerate(self.variables):
+            slopes = constants * jnp.prod(jnp.delete(taken, place, axis=0), axis=0)
+            shares = self.changes * slopes[self.columns]
+            matrix = matrix.at[self.rows, variables].add(shares, mode="drop")
+        return matrix

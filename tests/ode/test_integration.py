@@ -1,0 +1,211 @@
+import diffrax
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+import scipy.integrate
+from numpy.testing import assert_allclose
+from ode_support import solve
+
+import jaxsim as js
+from jaxsim.ode import ODE, integrate
+from jaxsim.ode.linear import dense
+from jaxsim.ode.rosenbrock import Rodas5P
+
+ROBERTSON = "A -> B @ 0.04\n2 B -> B + C @ 3e7\nB + C -> A + C @ 1e4"
+
+
+def test_the_stepper_has_order_five():
+    term = diffrax.ODETerm(lambda t, y, _: -2 * t * y**2)
+    solver = Rodas5P(lambda t, y, _, shift: dense(jnp.diag(-4 * t * y), shift))
+    step = jax.jit(lambda t, h, y: solver.step(term, t, t + h, y, None, None, False)[0])
+
+    def error(count):
+        y = jnp.ones(1)
+        for t in np.arange(count) / count:
+            y = step(t, 1 / count, y)
+        return abs(y[0] - 0.5)
+
+    assert 4.7 < np.log2(error(16) / error(32)) < 5.5
+
+
+def test_a_stiff_model_over_eleven_decades():
+    def rates(_, y):
+        slow, fast, back = 0.04 * y[0], 3e7 * y[1] ** 2, 1e4 * y[1] * y[2]
+        return [back - slow, slow - fast - back, fast]
+
+    times = np.logspace(-3, 8, 12)
+    expected = scipy.integrate.solve_ivp(
+        rates, (0, 1e8), [1, 0, 0], "LSODA", times, rtol=1e-11, atol=1e-20
+    ).y
+    network = js.Network(ROBERTSON, initial={"A": 1})
+    assert_allclose(list(solve(network, times).values()), expected, rtol=1e-6)
+    rows = np.zeros((256, 0)), np.tile(network.amounts, (256, 1))  # as scalars, with no pivoting
+    assert_allclose(
+        integrate(ODE(), network, *rows, times, 0.0, ("A", "B", "C")).saved[7], expected, rtol=1e-6
+    )
+
+
+@pytest.mark.parametrize(("a", "other"), [(1e-15, 0.0), (1e-15, 1.0), (1e20, 1.0)])
+def test_accuracy_does_not_depend_on_units(a, other):
+    network = js.Network("A -> B @ 3\nB -> 0 @ 1\nZ -> 0 @ 1e-3", initial={"A": a, "Z": other})
+    t = np.array([0.5, 2.0, 7.0])
+    assert_allclose(solve(network, t)["B"], 1.5 * a * (np.exp(-t) - np.exp(-3 * t)), rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("rate", "area"),
+    [
+        ("2*t", 1e4),
+        ("where(t >= 10 and t < 20, 10, 0)", 100),
+        ("1000*exp(-((t - 50)/0.01)^2)", 10 * np.sqrt(np.pi)),
+        ("t + 1000*exp(-((t - 31.7)/0.001)^2)", 5000 + np.sqrt(np.pi)),
+        ("where(abs(t - 41.3) < 0.001, 500, 0)", 1),
+        ("where(t % 24 > 7 and t % 24 < 7.01, 100, 0)", 4),
+        ("tanh((t - 60)*1e3) - tanh((t - 60.1)*1e3)", 0.2),
+        ("(abs(sin(t*pi/10)) - sin(t*pi/10))^2", 100),
+    ],
+)
+def test_no_pulse_is_stepped_over(rate, area):
+    assert_allclose(solve(js.Network(f"0 -> X @ {rate}"), [100])["X"], area, rtol=1e-7)
+
+
+def test_a_pulse_in_a_python_function():
+    pulse = js.Reaction("0 -> X", lambda x, p, t: 1e3 * jnp.exp(-(((t - 50) / 0.01) ** 2)))
+    assert_allclose(solve(js.Network([pulse]), [100])["X"], 10 * np.sqrt(np.pi), rtol=1e-7)
+
+
+def test_inputs():
+    inputs = {
+        "u": js.Steps({0: 0, 10: 5, 10.01: 0}),
+        "v": js.Interpolated([3, 3.1, 3.2], [0, 1, 0]),
+    }
+    run = solve(js.Network("0 -> X @ u\n0 -> Y @ v", inputs), [10, 99], ["X", "Y", "u"])
+    assert_allclose(list(run.values()), [[0, 0.05], [0.1, 0.1], [5, 0]], atol=1e-12)
+
+
+def test_a_rate_that_jumps_with_the_state():
+    network = js.Network("0 -> X @ 1\n0 -> Y ; where(X > 2.5, 3, 0)")
+    assert_allclose(solve(network, [10])["Y"], 22.5, rtol=1e-7)
+
+
+def test_fractional_powers_of_amounts_that_reach_zero():
+    network = js.Network("A -> B ; sqrt(A)\n0 -> C ; hill(D, 1, 0.5)\nD -> 0 @ 1", initial={"A": 1})
+    run = solve(network, [1, 5])
+    assert_allclose([run["A"], run["B"], run["C"]], [[0.25, 0], [0.75, 1], [0, 0]], atol=1e-6)
+
+
+def test_rounding_noise_does_not_stall_it():
+    network = js.Network("A -> 0 @ 1\n0 -> N ; (A + 0.1) - 0.1 - A", initial={"A": 1})
+    assert_allclose(solve(network, [5])["A"], np.exp(-5), rtol=1e-7)
+
+
+def test_bursts_and_random_assignments_are_their_means():
+    halve = js.Event(at=1, set={"P": "binomial(P, 0.5)"})
+    network = js.Network("0 -> geometric(b) P @ 2", {"b": 5}, events=halve)
+    assert_allclose(solve(network, [2])["P"], 15)
+
+
+def test_events_at_saved_times_come_first():
+    events = [js.Event(every=0.1, set={"X": "X + 1"}), js.Event(when="t > 0.3", set={"Y": 1})]
+    run = solve(js.Network("X -> Y @ 0", events=events), [0, 0.3, 0.3, 0.31, 100])
+    assert_allclose([run["X"], run["Y"]], [[0, 3, 3, 3, 1000], [0, 0, 0, 1, 1]])
+
+
+def test_a_trigger_fires_each_time_it_turns_true():
+    reset = js.Event(when="X >= 2", set={"X": 1, "N": "N + 1"})
+    network = js.Network("X -> 2 X @ 1", {"N": 0}, {"X": 1}, events=reset)
+    run = solve(network, [10], ["X", "N"])
+    assert_allclose([run["N"], run["X"]], [[14], [np.exp(10) / 2**14]], rtol=1e-6)
+
+
+@pytest.mark.parametrize("condition", ["X > 3 and X < 3.001", "X*(10 - X) > 24.99"])
+def test_a_brief_trigger_is_seen(condition):
+    event = js.Event(when=condition, set={"N": "N + 1"})
+    assert solve(js.Network("0 -> X @ 1", {"N": 0}, events=event), [100], ["N"])["N"] == 1
+
+
+def test_a_slow_crossing_late_in_a_large_amount():
+    event = js.Event(when="X - 1e6 > 0.5", set={"T": "t"})
+    network = js.Network("0 -> X @ 1e-3", {"T": 0}, {"X": 1e6}, events=event)
+    assert_allclose(solve(network, [1000], ["T"])["T"], 500, rtol=1e-6)
+
+
+def test_going_on_keeps_pending_events():
+    event = js.Event(when="X > 1", delay=2, set={"k": "X"}, values_at_trigger=True)
+    network = js.Network("0 -> X @ k", {"k": 2}, events=event)
+    rows = network.values[None], network.amounts[None]
+    first = integrate(ODE(), network, *rows, np.array([1.0]), 0.0, ("X",))
+    arguments = first.values, first.amounts, np.array([4.0]), 1.0, ("X",), first.memory
+    assert_allclose(integrate(ODE(), network, *arguments).saved, 5 + 1.5)
+    with pytest.raises(js.ModelError, match="other events"):
+        integrate(ODE(), network.replace(events=js.Event(at=1, set={"k": 0})), *arguments)
+
+
+def test_failures_name_the_time_and_the_cause():
+    network = js.Network("2 X -> 3 X @ k", {"k": 1}, {"X": 10})
+    rows = np.array([[1.0], [1e-4]]), np.full((2, 1), 10.0)
+
+    def run(values, **options):
+        return integrate(
+            ODE(), network, values, rows[1], np.array([0.05, 1]), 0.0, ("X",), **options
+        )
+
+    with pytest.raises(js.SimulationError, match=r"At t = 0\.(1|0999).*'X' blows up"):
+        run(rows[0])
+    with pytest.raises(jax.errors.JaxRuntimeError, match="'X' blows up"):
+        jax.jit(run)(rows[0]).saved.block_until_ready()
+    flagged = run(rows[0], on_failure="flag")
+    assert flagged.failed.tolist() == [True, False]
+    assert_allclose(
+        flagged.saved[:, 0], [[20, np.nan], 10 / (1 - np.array([5e-5, 1e-3]))], rtol=1e-6
+    )
+
+
+@pytest.mark.parametrize(
+    ("line", "events", "method", "words"),
+    [
+        ("0 -> X ; log(X - 1)", [], ODE(), "rate of change of 'X' is nan"),
+        ("0 -> X @ 1 + sin(1000*t)", [], ODE(max_steps=50), "max_steps"),
+        (
+            "0 -> X @ 1",
+            [js.Event(every=0.01, delay=5, set={"X": 0})],
+            ODE(max_pending=3),
+            "max_pending",
+        ),
+    ],
+)
+def test_other_failures(line, events, method, words):
+    with pytest.raises(js.SimulationError, match=words):
+        solve(js.Network(line, events=events), [1], method=method)
+
+
+def test_delayed_reactions_are_refused():
+    with pytest.raises(js.ModelError, match="delayed reaction"):
+        solve(js.Network("0 -> X @ 1 after 2"), [1])
+
+
+@pytest.mark.parametrize(
+    "bad", [{"rtol": 0}, {"atol": -1}, {"rtol": "1"}, {"max_steps": 0.5}, {"solver": "bdf"}]
+)
+def test_bad_settings(bad):
+    with pytest.raises(js.ModelError, match=next(iter(bad))):
+        ODE(**bad)
+
+
+def test_a_diffrax_solver():
+    network = js.Network("A -> 0 @ 1", initial={"A": 1}, events=js.Event(at=1, set={"A": 1}))
+    run = solve(network, [0.5, 3], method=ODE(solver=diffrax.Tsit5()))
+    assert_allclose(run["A"], np.exp([-0.5, -2]), rtol=1e-6)
+
+
+def test_bulk_mass_action_agrees_with_written_laws():
+    rng, lines, laws = np.random.default_rng(0), [], []
+    for a, b, c in rng.integers(12, size=(60, 3)):
+        k = rng.choice(["k", "2*k", "k/3", "0.7"])
+        lines.append(f"X{a} + X{b} -> X{c} + E @ {k}")
+        laws.append(f"X{a} + X{b} -> X{c} + E ; {k}*X{a}*X{b}")
+    extra = ["0 -> X0 @ k", "E -> X1 ; E/(1 + E)"]
+    initial = {f"X{i}": 1.0 + i for i in range(12)}
+    runs = [solve(js.Network(x + extra, {"k": 0.1}, initial), [0.1, 3]) for x in (lines, laws)]
+    assert_allclose(*(list(run.values()) for run in runs), rtol=1e-9)
