@@ -13,6 +13,16 @@ from jaxsim.lockstep.program import Task
 Arrays = Mapping[str, Any]
 
 
+def allocated(memory: Arrays) -> dict[str, Any]:
+    """Memory with zeros for the arrays that were left as shapes."""
+
+    def filled(array: Any) -> Any:
+        is_shape = isinstance(array, jax.ShapeDtypeStruct)
+        return jax.numpy.zeros(array.shape, array.dtype) if is_shape else array
+
+    return jax.tree.map(filled, dict(memory))
+
+
 class Engine(abc.ABC):
     """Runs a task's lanes, `lanes` to a worker, for one launch at a time."""
 

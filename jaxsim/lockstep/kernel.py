@@ -21,12 +21,14 @@ from jaxsim.lockstep.builder import (
     is_vector,
     scalar_type,
 )
+from jaxsim.lockstep.builder import Unsupported
 from jaxsim.lockstep.elementwise import convert
 from jaxsim.lockstep.lane import Lanes, Scalar, State
 from jaxsim.lockstep.lowering import Lowering
 from jaxsim.lockstep.program import Task
 from jaxsim.lockstep.unstable import Equation, Jaxpr, Primitive, opened
 
+_LONGEST_ARRAY = 1024
 _TOKEN = np.dtype(np.int8)
 
 
@@ -59,6 +61,11 @@ class _RecordingLanes(Lanes):
     def read(self, name: str, index: Scalar, count: int) -> list[Scalar]:
         kind, dtype = self.task.buffers[name]
         return _read(self.memory, index, name=name, own=kind == "scratch", results=(dtype,) * count)
+
+    def read_array(self, name: str, index: Scalar, count: int) -> jax.Array:
+        if count > _LONGEST_ARRAY:
+            raise Unsupported(f"an array of {count:,} numbers (its limit is {_LONGEST_ARRAY:,})")
+        return jnp.stack(self.read(name, index, count))
 
     def write(
         self, name: str, index: Scalar, stride: Scalar, values: Sequence[Scalar], add: bool

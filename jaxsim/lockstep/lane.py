@@ -33,6 +33,9 @@ class Lanes(abc.ABC):
     def read(self, name: str, index: Scalar, count: int) -> list[Scalar]: ...
 
     @abc.abstractmethod
+    def read_array(self, name: str, index: Scalar, count: int) -> jax.Array: ...
+
+    @abc.abstractmethod
     def write(
         self, name: str, index: Scalar, stride: Scalar, values: Sequence[Scalar], add: bool
     ) -> None: ...
@@ -185,6 +188,9 @@ class Buffer(NamedTuple):
 
     def read(self, index: Scalar, count: int) -> list[Scalar]:
         return current().read(self.name, self._at(index), count) if count else []
+
+    def read_array(self, index: Scalar, count: int) -> jax.Array:
+        return current().read_array(self.name, self._at(index), count) if count else jnp.zeros(0)
 
     def write(self, index: Scalar, values: Sequence[Scalar], stride: Scalar = 1) -> None:
         if len(values):

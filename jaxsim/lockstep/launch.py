@@ -68,7 +68,7 @@ def run(
 
 
 def _batch(engine: Engine, outputs: Any, jobs: int, rows: int) -> Batch:
-    device = next(d for d in resources.devices() if d.process_index == jax.process_index())
+    device = resources.local_device()
     memory = resources.free_memory(device) // 4 if engine.task.program.scratch else UNBOUNDED
     return Batch(engine, outputs, jobs, rows, engine.workers_for(jobs * rows, device, memory))
 

@@ -108,12 +108,16 @@ class Task:
 
     @functools.cached_property
     def buffers(self) -> dict[str, tuple[Kind, np.dtype]]:
-        found = {name: (kind, dtype) for name, kind, dtype in self.arrays}
-        found["counter"] = "output", np.dtype(np.int64)
-        found["report"] = "output", np.dtype(np.float64)
-        found |= {name: ("table", table.dtype) for name, table in self.program.tables.items()}
-        for name, (_, dtype) in self.program.scratch.items():
-            found[name] = "scratch", np.dtype(dtype)
+        program = self.program
+        listed: list[tuple[str, Kind, np.dtype]] = [
+            *self.arrays,
+            ("counter", "output", np.dtype(np.int64)),
+            ("report", "output", np.dtype(np.float64)),
+        ]
+        listed += [(name, "table", table.dtype) for name, table in program.tables.items()]
+        listed += [(name, "scratch", np.dtype(own[1])) for name, own in program.scratch.items()]
+        found = {name: (kind, dtype) for name, kind, dtype in listed}
+        assert len(found.keys() - {"sizes", "registers"}) == len(listed), "buffers share a name"
         return found
 
     @functools.cached_property

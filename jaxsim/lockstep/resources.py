@@ -4,6 +4,8 @@ import os
 import time
 from typing import Any
 
+import jax
+
 from jaxsim.errors import SimulationError
 from jaxsim.lockstep.unstable import backends_are_initialized, default_devices
 
@@ -28,6 +30,10 @@ def devices() -> list[Any]:
             "one call already uses every core."
         )
     return default_devices()
+
+
+def local_device() -> Any:
+    return next(device for device in devices() if device.process_index == jax.process_index())
 
 
 def free_memory(device: Any) -> int:

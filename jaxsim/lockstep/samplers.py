@@ -20,10 +20,12 @@ _SMALL_MEAN = 10.0  # below it, inversion; above, Hörmann's transformed rejecti
 def _until_accepted(
     attempt: Callable[[Stream], tuple[Stream, Scalar, Scalar]], stream: Stream
 ) -> Drawn:
-    def again(carry: tuple[Any, ...]) -> tuple[Any, ...]:
-        return attempt(carry[0])
+    def going(carry: tuple[Any, ...]) -> Scalar:
+        (a, b, c, d), _, accepted = carry
+        return ~accepted & (a | b | c | d != 0)  # an idle lane's stream is zeros for ever
 
-    return lax.while_loop(lambda carry: ~carry[2], again, (stream, np.float64(0), np.False_))[:2]
+    start = stream, np.float64(0), np.False_
+    return lax.while_loop(going, lambda carry: attempt(carry[0]), start)[:2]
 
 
 def _open_uniform(stream: Stream) -> Drawn:
@@ -148,22 +150,6 @@ def binomial(stream: Stream, trials: Scalar, probability: Scalar) -> Drawn:
 
     stream, k = _by_size(stream, jnp.where(valid, trials * p, np.nan), small, large)
     return stream, jnp.where(probability > 0.5, trials - k, k)
-
-
-@jax.jit
-def gamma(stream: Stream, shape: Scalar) -> Drawn:
-    """Marsaglia and Tsang's method, for a shape of 1 or more."""
-    d = jnp.where((shape >= 1) & (shape < np.inf), shape, 1.0) - 1 / 3
-
-    def attempt(stream: Stream) -> tuple[Stream, Scalar, Scalar]:
-        stream, z = normal(stream)
-        stream, margin = exponential(stream)
-        w = z / jnp.sqrt(9.0 * d)
-        excess = w * (3.0 + w * (3.0 + w))
-        accepted = (w > -1) & (-margin < 0.5 * z * z + d * (3.0 * jnp.log1p(w) - excess))
-        return stream, d * (1.0 + excess), accepted
-
-    return _until_accepted(attempt, stream)
 
 
 def draw(stream: Stream, name: str, *arguments: Scalar) -> Drawn:

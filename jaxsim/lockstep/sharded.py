@@ -12,7 +12,7 @@ from jax import lax
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jaxsim.lockstep.batch import Batch
-from jaxsim.lockstep.engine import Arrays
+from jaxsim.lockstep.engine import Arrays, allocated
 from jaxsim.lockstep.program import ABORTED
 from jaxsim.lockstep.unstable import gather_from_processes
 
@@ -23,12 +23,12 @@ _BY_DEVICE, _BY_ROW, _SHARED = PartitionSpec(_AXIS), PartitionSpec(None, _AXIS),
 
 @functools.lru_cache(maxsize=64)
 def _launcher(batch: Batch, mesh: Mesh, own: frozenset[str], names: frozenset[str]) -> Any:
-    """A function from sizes, inputs and memory (None at first) to memory and how things stand."""
+    """A function from sizes, inputs and memory to new memory and how things stand."""
     engine = batch.engine
 
-    def launch(sizes: Any, inputs: Arrays, memory: Arrays | None) -> tuple[Arrays, Any]:
+    def launch(sizes: Any, inputs: Arrays, memory: Arrays) -> tuple[Arrays, Any]:
         fixed = jax.tree.map(jnp.asarray, batch.fixed(inputs, sizes[0]))
-        memory = engine.launch(fixed, memory or batch.memory(jnp), batch.workers)
+        memory = engine.launch(fixed, memory, batch.workers)
         retired, unfinished = engine.standing(memory["registers"])
         counter = memory["counter"][0]
         done = jnp.minimum(counter, batch.jobs * batch.rows) - unfinished
@@ -40,6 +40,11 @@ def _launcher(batch: Batch, mesh: Mesh, own: frozenset[str], names: frozenset[st
 
 
 @functools.lru_cache(maxsize=64)
+def _allocator(batch: Batch, mesh: Mesh) -> Any:
+    return jax.jit(_on(mesh, lambda: allocated(batch.memory(jnp)), (), _BY_DEVICE))
+
+
+@functools.lru_cache(maxsize=64)
 def _collector(batch: Batch, mesh: Mesh) -> Any:
     sums = {name for name, output in batch.outputs if output.summed}
 
@@ -48,7 +53,8 @@ def _collector(batch: Batch, mesh: Mesh) -> Any:
         return results | {name: lax.psum(results[name], _AXIS) for name in sums if mesh.size > 1}
 
     specs = {name: _SHARED if name in sums else _BY_ROW for name, _ in batch.outputs}
-    return _on(mesh, collect, (_BY_DEVICE,), specs)
+    # Reshaping a donated array is free.
+    return jax.jit(_on(mesh, collect, (_BY_DEVICE,), specs), donate_argnums=() if sums else 0)
 
 
 def _on(mesh: Mesh, function: Any, in_specs: Any, out_specs: Any) -> Any:
@@ -83,7 +89,7 @@ def run(
     shares = [(first, min(max(chains - first, 0), batch.rows)) for first in firsts]
     sizes = np.stack([batch.sizes(inputs, batch.engine.first_budget, *share) for share in shares])
     placed = {name: place(x, _BY_ROW if name in own else _SHARED) for name, x in inputs.items()}
-    launch, memory = _launcher(batch, mesh, own, frozenset(inputs)), None
+    launch, memory = _launcher(batch, mesh, own, frozenset(inputs)), _allocator(batch, mesh)()
     while True:
         began = time.perf_counter()
         memory, standing = launch(place(sizes.copy(), _BY_DEVICE), placed, memory)
@@ -100,16 +106,10 @@ def run(
     outputs = {name: memory[name] for name, _ in batch.outputs}
     if mesh.size == 1 and batch.engine.platform == "cpu":
         return batch.results(jax.tree.map(np.asarray, outputs)), None
-    results = _jitted(_collector(batch, mesh))(outputs)
+    results = _collector(batch, mesh)(outputs)
     if mesh.size > 1:
         results = {name: _whole(array)[:, :chains] for name, array in results.items()}
     return results, None
-
-
-@functools.lru_cache(maxsize=64)
-def _jitted(function: Any) -> Any:
-    # Reshaping a donated array is free.
-    return jax.jit(function, donate_argnums=0)
 
 
 def _whole(array: jax.Array) -> np.ndarray:

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxsim.lockstep.engine import Arrays, Engine
+from jaxsim.lockstep.engine import Arrays, Engine, allocated
 from jaxsim.lockstep.lane import Lanes, Scalar, State, select
 from jaxsim.lockstep.program import Task
 
@@ -29,10 +29,13 @@ class _MaskedLanes(Lanes):
         return self.fixed["sizes"][self.task.size_names.index(name)]
 
     def read(self, name: str, index: Scalar, count: int) -> list[Scalar]:
+        return list(self.read_array(name, index, count))
+
+    def read_array(self, name: str, index: Scalar, count: int) -> jax.Array:
         array = self.memory[name] if name in self.memory else self.fixed[name]
         if not array.size:
-            return [jnp.zeros((), array.dtype)] * count
-        return list(array.at[index + np.arange(count)].get(mode="clip"))
+            return jnp.zeros(count, array.dtype)
+        return array.at[index + np.arange(count)].get(mode="clip")
 
     def write(
         self, name: str, index: Scalar, stride: Scalar, values: Sequence[Scalar], add: bool
@@ -102,7 +105,7 @@ class VmapEngine(Engine):
         return {**super().workspace(workers), "registers": registers}
 
     def launch(self, fixed: Arrays, memory: Arrays, workers: int) -> Arrays:
-        memory = dict(jax.tree.map(_allocated, memory))
+        memory = allocated(memory)
         registers = memory.pop("registers")
         axes = {name: 0 if name in self.task.program.scratch else None for name in memory}
 
@@ -116,7 +119,3 @@ class VmapEngine(Engine):
 
     def standing(self, registers: Any) -> tuple[Scalar, Scalar]:
         return registers.retired.all(), registers.unfinished.sum()
-
-
-def _allocated(array: Any) -> Any:
-    return jnp.zeros(array.shape, array.dtype) if isinstance(array, jax.ShapeDtypeStruct) else array

@@ -43,14 +43,17 @@ def enclose(function: Callable[..., Any], *arguments: Any) -> Any:
     return jax.tree.structure(shapes).unflatten(map(widened, _interpret(jaxpr, leaves)))
 
 
-def reads(function: Callable[..., Any], argument: Value, *others: Any) -> list[bool]:
-    """For each leaf of the result, whether it depends on the first argument."""
+def reads(function: Callable[..., Any], argument: Any, *others: Any) -> list[set[int]]:
+    """For each leaf of the result, the leaves of the first argument that it depends on."""
     jaxpr, _ = opened(jax.make_jaxpr(function)(argument, *others))
-    reached = set(jaxpr.invars[: len(jax.tree.leaves(argument))])
+    sources = {jaxpr.invars[place]: {place} for place in range(len(jax.tree.leaves(argument)))}
+
+    def behind(variables: Sequence[Any]) -> set[int]:
+        return set().union(*(sources.get(v, ()) for v in variables if not isinstance(v, Literal)))
+
     for equation in jaxpr.eqns:
-        if any(not isinstance(var, Literal) and var in reached for var in equation.invars):
-            reached.update(equation.outvars)
-    return [not isinstance(var, Literal) and var in reached for var in jaxpr.outvars]
+        sources |= dict.fromkeys(equation.outvars, behind(equation.invars))
+    return [behind([var]) for var in jaxpr.outvars]
 
 
 def _interpret(closed: Jaxpr, operands: Sequence[Any]) -> list[Any]:

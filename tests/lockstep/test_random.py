@@ -23,9 +23,7 @@ def of(sampler):
     return lambda chain, *arguments: sampler(stream(chain), *arguments)[1]
 
 
-POISSON, BINOMIAL, GEOMETRIC, GAMMA = map(
-    of, (samplers.poisson, samplers.binomial, samplers.geometric, samplers.gamma)
-)
+POISSON, BINOMIAL, GEOMETRIC = map(of, (samplers.poisson, samplers.binomial, samplers.geometric))
 
 
 def assert_follows(sample, law):
@@ -102,11 +100,6 @@ def test_binomial(trials, p):
 @pytest.mark.parametrize("mean", [0.1, 5, 1e6])
 def test_geometric(mean):
     assert_follows(draws(GEOMETRIC, mean), stats.geom(1 / (1 + mean), loc=-1))
-
-
-@pytest.mark.parametrize("shape", [1, 7, 1e9])
-def test_gamma(shape):
-    assert_follows(draws(GAMMA, shape), stats.gamma(shape))
 
 
 @pytest.mark.parametrize("engine", ["fused", "vmap"])

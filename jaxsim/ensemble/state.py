@@ -1,0 +1,68 @@
+"""The state of a chain under the driver, and the observers that watch it."""
+
+import abc
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxsim.lockstep import Chain, Scalar
+from jaxsim.methods.method import Scratch
+from jaxsim.methods.system import Position, Setting
+
+
+class Watchdog(NamedTuple):
+    limit: Scalar  # the work at which the chain is next looked at
+    last_look: Scalar  # the time at the last look
+    last_gap: Scalar  # and the time between the two last
+
+
+class State(NamedTuple):
+    position: Position
+    setting: Setting
+    events: Any
+    seen: Any  # the observer's
+    saved: Scalar  # how many of the times are done
+    next_save: Scalar
+    stopped_at: Scalar
+    horizon: Scalar  # the next stop
+    due: Scalar  # whether the chain has reached it
+    undisturbed: Scalar  # whether that stop changes nothing, so that the next firing stands
+    ended: Scalar
+    detail: Scalar  # of a fault
+    watchdog: Watchdog
+
+
+class Observer(abc.ABC):
+    """Decides what a run keeps. Observers are frozen dataclasses: kernels are cached by them."""
+
+    one_at_a_time = False  # whether it writes too often for vector lanes
+
+    @property
+    def scratch(self) -> Scratch:
+        return {}
+
+    @property
+    def tables(self) -> dict[str, np.ndarray]:
+        return {}
+
+    def start(self) -> Any:
+        return ()
+
+    def moved(
+        self,
+        chain: Chain,
+        seen: Any,
+        position: Position,
+        setting: Setting,
+        reaction: Any,
+        go: Scalar,
+    ) -> Any:
+        """After a firing, where `go` holds; or after a step or a stop, with no reaction."""
+        return seen
+
+    def save(self, chain: Chain, state: State) -> Scalar:
+        """At the time `state.next_save`. Returns a Status."""
+        return np.int32(0)
+
+    @abc.abstractmethod
+    def finish(self, chain: Chain, state: State) -> None: ...

@@ -1,0 +1,178 @@
+"""What happens at a stop: inputs move on, delayed reactions end, and events run."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+
+from jaxsim.ensemble.state import State
+from jaxsim.ensemble.windows import Watched, next_window
+from jaxsim.lockstep import Buffer, Chain, Scalar, loop, samplers, select
+from jaxsim.lockstep.random import scrambled
+from jaxsim.methods.firing import arrive, failing
+from jaxsim.methods.kinetics import Kinetics, is_valid
+from jaxsim.methods.method import Method
+from jaxsim.methods.system import MAX_COUNT, Line, Position, Setting, System
+from jaxsim.network.event_queue import EventQueue
+from jaxsim.network.functions import array_module
+from jaxsim.network.rates import Scope
+from jaxsim.network.switches import beyond, just_after
+from jaxsim.results.status import Status
+
+EVENT_FAULTS = 16  # a failed event's detail is its number times this, plus the queue's status
+
+
+def snapped(amount: Scalar, fractional: bool) -> tuple[Scalar, Scalar]:
+    """An amount without its rounding error, and whether a chain can have it."""
+    xp = array_module(amount)
+    whole = xp.round(amount)
+    is_whole = xp.abs(amount - whole) <= xp.maximum(1e-9, 2.0**-48 * whole)
+    amount = xp.where(is_whole, whole + 0.0, amount)
+    return amount, (is_whole | fractional) & (amount >= 0) & (amount <= MAX_COUNT)
+
+
+def watched(system: System, queue: EventQueue, events: Any) -> Watched:
+    conditions = list(zip(queue.triggers, queue.seen(events), strict=True))
+    return conditions if system.passage is None else [*conditions, (system.passage, np.False_)]
+
+
+@dataclasses.dataclass(frozen=True)
+class _Draft:
+    """Entries with some changed, as `EventQueue.settle` wants them, while memory stays as it is."""
+
+    base: Any
+    changes: Mapping[int, Scalar]
+    place: int = 0
+
+    def __getitem__(self, place: int) -> Scalar:
+        return self.changes[place] if place in self.changes else self.base[place]
+
+    @property
+    def at(self) -> Any:
+        return _Places(self)
+
+    def set(self, value: Scalar) -> "_Draft":
+        return _Draft(self.base, {**self.changes, self.place: value})
+
+
+@dataclasses.dataclass(frozen=True)
+class _Places:
+    draft: _Draft
+
+    def __getitem__(self, place: int) -> _Draft:
+        return dataclasses.replace(self.draft, place=place)
+
+
+def _piece(course: Buffer, t: Scalar) -> tuple[Line, Scalar]:
+    """The piece of an input (its times, then its values) that holds at `t`, and when it ends."""
+    count = course.width >> 1
+
+    def bisect(bounds: tuple[Scalar, Scalar]) -> tuple[Scalar, Scalar]:
+        middle = (bounds[0] + bounds[1]) >> 1
+        return select(course[middle] <= just_after(t), (middle + 1, bounds[1]), (bounds[0], middle))
+
+    passed, _ = loop(lambda bounds: bounds[0] < bounds[1], bisect, (np.int64(0), count))
+    left, right = jnp.maximum(passed - 1, 0), jnp.minimum(passed, count - 1)
+    level, end = course[count + left], course[count + right]
+    slope = jnp.where(right > left, (end - level) / (course[right] - course[left]), 0.0)
+    return Line(course[left], level, slope, end), jnp.where(passed < count, course[right], np.inf)
+
+
+def follow_inputs(
+    system: System, chain: Chain, setting: Setting, t: Scalar
+) -> tuple[Setting, Scalar]:
+    """The setting with its inputs at `t`, and their next breakpoint."""
+    names = *system.stepped, *system.smooth
+    pieces = [_piece(chain.buffer(f"input.{place}"), t) for place in range(len(names))]
+    lines = [line for line, _ in pieces]
+    index = system.structure.param_index
+    levels = {index[name]: line.level for name, line in zip(system.stepped, lines, strict=False)}
+    setting = setting._replace(
+        values=system.assigned(system.values(setting), levels),
+        lines=tuple(lines[len(system.stepped) :]),
+        since=beyond(t),
+    )
+    return setting, _earliest([end for _, end in pieces])
+
+
+def _earliest(times: list[Scalar]) -> Scalar:
+    first = np.float64(np.inf)
+    for time in times:
+        first = jnp.where(time < first, time, first)
+    return first
+
+
+def _run_events(system: System, queue: EventQueue, state: State) -> State:
+    position, setting = state.position, state.setting
+    counts, values, extras = system.counts(position), system.values(setting), system.extras(setting)
+    settled = queue.settle(
+        state.events,
+        _Draft(counts, {}),
+        _Draft(values, {}),
+        position.now,
+        lambda amounts, values, t: Scope(system.structure, amounts, values, extras, t),
+        position.stream,
+        samplers.draw,
+    )
+    position = failing(position._replace(stream=settled.rng), settled.status != 0, Status.BAD_EVENT)
+    amounts = {}
+    for place, amount in settled.amounts.changes.items():
+        amounts[place], possible = snapped(amount, system.fractional)
+        position = failing(position, ~possible, Status.BAD_COUNT)
+    return state._replace(
+        position=position._replace(counts=system.assigned(counts, amounts)),
+        setting=setting._replace(values=system.assigned(values, settled.values.changes)),
+        events=settled.state,
+        detail=settled.event * EVENT_FAULTS + settled.status,
+    )
+
+
+def make_stop(
+    system: System, method: Method, queue: EventQueue, chain: Chain, state: State
+) -> State:
+    """Takes the chain to its horizon, does what is due there, and finds the next one."""
+    t, before = state.horizon, state.position
+    stream = select(state.undisturbed, before.stream, scrambled(before.stream))
+    position: Position = before._replace(now=t, stream=stream)
+    setting, breakpoint = follow_inputs(system, chain, state.setting, t)
+    horizons = [breakpoint]
+    if system.delayed:
+        position = loop(
+            lambda own: own.pending.due <= just_after(t),
+            lambda own: arrive(system, setting, own),
+            position,
+        )
+        horizons.append(position.pending.due)
+    state = state._replace(position=position, setting=setting)
+    if queue.events:
+        state = _run_events(system, queue, state)
+    position, setting = state.position, state.setting
+    scope = system.scope(position, setting)
+    horizons.append(queue.next_time(state.events, scope))
+    for switch in map(scope.number, system.laws.switches):
+        horizons.append(jnp.where(switch >= setting.since, switch, np.inf))
+    horizon = _earliest(horizons)
+
+    steady = Kinetics(system, setting).hoisted_parts(system.laws.steady, t)
+    kinetics = Kinetics(system, setting._replace(steady=steady))
+    if system.windowed:
+        conditions = watched(system, queue, state.events)
+        window, possible = next_window(kinetics, position, method.window_slack, conditions, horizon)
+        kinetics = Kinetics(system, kinetics.setting._replace(window=window))
+        horizon = window.span.high
+        position = failing(position, ~possible, Status.BAD_PROPENSITY)
+        position = position._replace(now=jnp.where(possible, t, horizon))
+    for constant in () if system.tabled else kinetics.fixed_constants().values():
+        position = failing(position, ~jnp.asarray(is_valid(constant)), Status.BAD_PROPENSITY)
+    position = method.init(kinetics, position)
+    return state._replace(
+        position=position._replace(now=jnp.where(state.undisturbed, before.now, position.now)),
+        setting=kinetics.setting,
+        stopped_at=t,
+        horizon=horizon,
+        due=np.False_,
+        undisturbed=np.False_,
+        ended=np.False_ if system.passage is None else jnp.asarray(scope.truth(system.passage)),
+    )

@@ -1,0 +1,317 @@
+"""The arguments that all path functions share, checked and put in the form that kernels take."""
+
+import dataclasses
+import functools
+import itertools
+import math
+import numbers
+from collections.abc import Mapping
+from typing import Any, TypedDict
+
+import jax
+import numpy as np
+
+from jaxsim import lockstep
+from jaxsim.ensemble import failures, resuming
+from jaxsim.ensemble.driver import Driver
+from jaxsim.ensemble.progress import Progress
+from jaxsim.ensemble.state import Observer
+from jaxsim.ensemble.stops import snapped
+from jaxsim.errors import ModelError, suggest
+from jaxsim.lockstep import resources
+from jaxsim.lockstep.random import key_words
+from jaxsim.methods import Direct, Rejection
+from jaxsim.methods.method import Method
+from jaxsim.methods.system import System, tree_shape
+from jaxsim.network import Interpolated, Network, Steps
+from jaxsim.network.arguments import Grid, check_inputs, check_network, make_grid, saved_times
+from jaxsim.network.expression import Expression, show_number
+from jaxsim.network.functions import Value, array_module
+from jaxsim.network.inputs import Input, as_floats, is_traced
+from jaxsim.network.jumps import for_jumps
+from jaxsim.network.network import named
+from jaxsim.ode import ODE
+from jaxsim.results.final import Final
+from jaxsim.results.result import Origin, Sweep
+
+# Measured by benchmarks/crossover.py: above this, the direct method's lanes lose to rejection.
+MOST_FOR_DIRECT = 150
+
+
+class Options(TypedDict, total=False):
+    """The keyword arguments of `simulate` that the other path functions take too."""
+
+    n: int
+    seed: Any
+    method: Any
+    params: Mapping[str, Any] | None
+    initial: Mapping[str, Any] | Final | None
+    sweep: Mapping[str, Any] | None
+    per_chain: Mapping[str, Any] | None
+    first_chain: int
+    t0: float | None
+    engine: str
+    on_failure: str
+    max_firings: float
+    max_pending: int
+    progress: bool | None
+
+
+def whole_number(value: Any, name: str, least: int) -> int:
+    """Accepts 1e6 too."""
+    if is_traced(value):
+        raise ModelError(
+            f"{name} sets the size of the result, so it cannot be traced by jit or vmap."
+        )
+    number = value.item() if getattr(value, "shape", None) == () else value
+    is_number = isinstance(number, numbers.Real) and not isinstance(number, bool)
+    if not (is_number and least <= number < 2**62 and number == int(number)):
+        raise ModelError(f"{name} must be a whole number of {least} or more, not {value!r}.")
+    return int(number)
+
+
+def default_method(network: Network) -> Method:
+    structure = network.structure
+    small = len(structure.reactions) <= MOST_FOR_DIRECT and not Direct().is_tabled(structure)
+    # All of from_arrays' propensities come at once, so there is nothing to gain by picking some.
+    return Direct() if small or structure.function else Rejection()
+
+
+_system = functools.lru_cache(maxsize=64)(System)
+_driver = functools.lru_cache(maxsize=64)(Driver)
+
+
+@dataclasses.dataclass(frozen=True)
+class Study:
+    network: Network
+    method: Any
+    times: Value
+    t0: Value
+    n: int
+    key: Value
+    grid: Grid
+    per_chain: dict[str, Value]
+    first_chain: Value
+    final: Final | None
+    engine: str
+    on_failure: str
+    max_firings: float
+    max_pending: int
+    progress: bool | None
+
+    @property
+    def points(self) -> int:
+        return math.prod(self.grid.shape)
+
+    @property
+    def swept(self) -> Sweep:
+        return Sweep(tuple(self.grid.axes), tuple(self.grid.axes.values()))
+
+    def origin(self, engine: str) -> Origin:
+        return Origin(self.network, self.swept, self.key, self.method, engine)
+
+    def shaped(self, array: Value, *tail: int) -> Value:
+        """A kernel's (points, rows, width) output as (*sweep, rows, *tail)."""
+        return array.reshape(*self.grid.shape, array.shape[1], *tail)
+
+    def system(self, passage: Expression | None = None) -> System:
+        structure, extras = for_jumps(self.network), self.network.extras
+        return _system(
+            structure,
+            tuple(name for name, value in extras.items() if isinstance(value, Steps)),
+            tuple(name for name, value in extras.items() if isinstance(value, Interpolated)),
+            tuple(tree_shape(*pair) for pair in extras.items() if not isinstance(pair[1], Input)),
+            passage,
+            self.method.is_tabled(structure),
+            self.method.fractional,
+        )
+
+    def inputs(self, system: System) -> dict[str, Value]:
+        """What the driver reads, each as (points or 1, chains or 1, width)."""
+        extras, grid = self.network.extras, self.grid
+        _check_counts(system, grid.amounts)
+
+        def row(*parts: Value) -> Value:
+            xp = array_module(*parts)
+            return xp.concatenate([xp.ravel(part) for part in parts])[None, None]
+
+        xp = array_module(self.first_chain)
+        place = xp.stack([np.arange(self.points), xp.full(self.points, self.first_chain)], -1)
+        found = {
+            "times": row(self.times),
+            "span": row(self.t0, np.float64(self.max_firings)),
+            "key": row(self.key),
+            "place": place[:, None],
+            "values": grid.values,
+            "amounts": grid.amounts,
+        }
+        for number, name in enumerate((*system.stepped, *system.smooth)):
+            found[f"input.{number}"] = row(extras[name].times, extras[name].values)
+        if system.trees:
+            found["trees"] = row(
+                *jax.tree.leaves([extras[own.name] for own in system.trees]), np.zeros(1)
+            )
+        arguments = self.final, self.t0, self.key, grid, self.n, extras
+        return found | resuming.inputs(system, self.method, *arguments)
+
+    def run(
+        self,
+        system: System,
+        observer: Observer,
+        inputs: Mapping[str, Value],
+        outputs: Mapping[str, lockstep.Output],
+        progress: Progress | None,
+        chains: range | None = None,
+    ) -> lockstep.Results:
+        """Launches all the chains, or some of them."""
+        if chains is not None:
+            inputs = {
+                k: x[:, chains.start : chains.stop] if x.shape[1] > 1 else x
+                for k, x in inputs.items()
+            }
+            inputs["place"] = inputs["place"] + np.array([0, chains.start])
+        n = self.n if chains is None else len(chains)
+        room = self.max_pending if system.delayed else 0
+        driver = _driver(system, self.method, observer, room, self.on_failure == "raise")
+        axes = {name: None if is_traced(axis) else axis for name, axis in self.grid.axes.items()}
+        shape = self.grid.shape
+
+        def explain(report: np.ndarray) -> Any:
+            failures.explain(system, _point_names(axes, shape), report)
+
+        return lockstep.run(
+            driver,
+            inputs,
+            outputs,
+            self.points,
+            n,
+            engine=self.engine,
+            explain=explain,
+            progress=progress,
+        )
+
+
+def check_room(size: float, what: str, remedy: str) -> None:
+    """Refuses a result that would take more than half of the free memory."""
+    free = resources.free_memory(resources.local_device())
+    if size > free / 2:
+        raise ModelError(
+            f"{what} would take {size / 1e9:,.1f} GB, more than half of the {free / 1e9:,.1f} GB "
+            f"that is free. {remedy}"
+        )
+
+
+def _point_names(axes: Mapping[str, Value], shape: tuple[int, ...]) -> list[str]:
+    settings = [
+        [
+            f"{name} = {axis[i]:g}" if axis is not None else f"value {i} of {name}"
+            for i in range(size)
+        ]
+        for (name, axis), size in zip(axes.items(), shape, strict=True)
+    ]
+    return [", ".join(point) for point in itertools.product(*settings)] if axes else []
+
+
+def _check_counts(system: System, amounts: Value) -> None:
+    if is_traced(amounts):
+        return
+    amounts = np.asarray(amounts)
+    with np.errstate(invalid="ignore"):
+        impossible = ~snapped(amounts, system.fractional)[1]
+    if impossible.any():
+        place = tuple(np.argwhere(impossible)[0])
+        amount = amounts[place]
+        remedy = (
+            " If the model is not in molecules, scale it with js.load(path, volume=) or "
+            "molecules_per_unit=, or use method=js.ODE()."
+        )
+        raise ModelError(
+            f"The initial count of {system.structure.species[place[-1]]!r} is {show_number(amount)}, "
+            f"but a count is a whole number from 0 to 2^53.{remedy if amount > 0 else ''}"
+        )
+
+
+def _resumed_grid(network: Network, final: Final, grid: Grid, overridden: set[str], n: int) -> Grid:
+    if final.species != network.species:
+        raise ModelError("initial= is the final state of a network with other species.")
+    if final.swept.shape not in ((), grid.shape) or final.n not in (1, n):
+        raise ModelError(
+            f"initial= holds {final.n} chains at {final.swept.shape or 1} sweep points, which "
+            f"cannot go on as {n} at {grid.shape or 1}. Leave out n= and sweep= to keep them."
+        )
+    rows = math.prod(final.swept.shape), final.n
+    values, structure = grid.values, network.structure
+    xp = array_module(values, final.changed)
+    for name in set(final.changing) & set(structure.params) - overridden - set(network.extras):
+        is_it = np.arange(len(structure.params)) == structure.param_index[name]
+        values = xp.where(is_it, final[name].reshape(*rows, 1), values)
+    return Grid(grid.axes, values, final.amounts.reshape(*rows, len(final.species)))
+
+
+def prepare(network: Any, times: Any, options: Mapping[str, Any]) -> Study:
+    for name in options.keys() - Options.__annotations__.keys():
+        raise ModelError(f"There is no argument {name!r}. {suggest(name, Options.__annotations__)}")
+    given = {name: value for name, value in options.items() if value is not None}
+    check_network(network)
+    method = given.get("method") or default_method(network)
+    if not isinstance(method, Method | ODE):
+        raise ModelError(
+            f"method must be an object such as js.Direct() or js.TauLeap(), not {method!r}."
+        )
+    if given.get("on_failure", "raise") not in ("raise", "flag"):
+        raise ModelError(f"on_failure must be 'raise' or 'flag', not {given['on_failure']!r}.")
+    max_firings = given.get("max_firings", 1e9)
+    if not (isinstance(max_firings, numbers.Real) and float(max_firings) >= 1):
+        raise ModelError(f"max_firings must be 1 or more, not {max_firings!r}.")
+
+    final = given.pop("initial") if isinstance(given.get("initial"), Final) else None
+    params, sweep = named(given.get("params"), "params"), named(given.get("sweep"), "sweep")
+    per_chain = {
+        name: as_floats(values, f"The per_chain values of {name!r}")
+        for name, values in named(given.get("per_chain"), "per_chain").items()
+    }
+    if params or "initial" in given:
+        network = network.replace(params=params, initial=given.get("initial"))
+    implied = final.n if final else next((values.size for values in per_chain.values()), 1)
+    n = whole_number(given.get("n", implied), "n", 1)
+    overridden = {*params, *sweep, *per_chain}
+    if final is not None:
+        if "t0" in given and not is_traced(given["t0"], final.time) and given["t0"] != final.time:
+            raise ModelError(
+                f"The final state is at t = {final.time}, so t0 cannot be {given['t0']}."
+            )
+        for name in set(per_chain) & set(network.species):
+            raise ModelError(f"The counts come from initial=, so per_chain= cannot set {name!r}.")
+        given["t0"], sweep = final.time, sweep or final.swept.axes
+    times, t0 = saved_times(times, given.get("t0", 0.0))
+    check_inputs(network, t0)
+    grid = make_grid(network, sweep, per_chain, n)
+    if final is not None:
+        grid = _resumed_grid(network, final, grid, overridden, n)
+
+    key = None
+    if isinstance(method, Method):
+        key = key_words(given["seed"]) if "seed" in given else final and final.key
+        if key is None:
+            raise ModelError("A random method needs a seed, such as seed=0.")
+        key = key if is_traced(key) else np.asarray(key)
+    first_chain = given.get("first_chain", 0)
+    return Study(
+        network=network,
+        method=method,
+        times=times,
+        t0=t0,
+        n=n,
+        key=key,
+        grid=grid,
+        per_chain=per_chain,
+        first_chain=first_chain
+        if is_traced(first_chain)
+        else np.int64(whole_number(first_chain, "first_chain", 0)),
+        final=final,
+        engine=given.get("engine", "auto"),
+        on_failure=given.get("on_failure", "raise"),
+        max_firings=min(float(max_firings), 2.0**53),
+        max_pending=whole_number(given.get("max_pending", 10_000), "max_pending", 1),
+        progress=given.get("progress"),
+    )

@@ -1,0 +1,81 @@
+"""Pictures of results. Each returns its axes, so that results can be drawn over each other."""
+
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from jaxsim.errors import ModelError
+
+MOST_NAMES = 10  # drawn by default: one for each colour
+_DASHES = "-", "--", "-.", ":"  # so that lines differ in grey too
+_MOST_BARS = 80
+
+
+def literal(text: str) -> str:
+    """Text that matplotlib will neither read as mathematics nor leave out of a legend."""
+    return text.replace("$", r"\$").replace("_", "\u200b_", text.startswith("_"))
+
+
+def axes(ax: Any) -> Any:
+    if ax is not None:
+        return ax
+    import matplotlib.pyplot as plt
+
+    return plt.subplots(layout="constrained")[1]
+
+
+def _line(ax: Any, x: Any, y: Any, label: str, **style: Any) -> Any:
+    drawn = sum(not line.get_label().startswith("_") for line in ax.lines)
+    dashes = _DASHES[drawn % len(_DASHES)]
+    return ax.plot(x, y, dashes, label=literal(label), **style)[0].get_color()
+
+
+def _finish(ax: Any, x: str, y: str, note: str) -> Any:
+    ax.set(xlabel=literal(x), ylabel=y)
+    ax.legend(title=note, fontsize="small", title_fontsize="small")
+    return ax
+
+
+def course(result: Any, names: Sequence[str], ax: Any) -> Any:
+    bands = [result.band(name) for name in names]
+    ax, times = axes(ax), np.asarray(result.times)
+    *others, (along, x) = result.sweep.items() or [("time", times)]
+    for name, (low, high, _) in zip(names, bands, strict=True):
+        curves = np.stack([result.mean(name), low, high])
+        curves = curves[..., -1] if result.sweep else curves
+        for place in itertools.product(*(range(len(values)) for _, values in others)):
+            settings = [f"{axis} = {at[i]:g}" for (axis, at), i in zip(others, place, strict=True)]
+            mean, *band = curves[:, *place]
+            marker = "o" if len(x) < 12 else None
+            colour = _line(ax, x, mean, ", ".join([name, *settings]), marker=marker, zorder=3)
+            ax.fill_between(x, *band, color=colour, alpha=0.18, linewidth=0)
+        for path in () if result.sweep else result.examples(name):
+            ax.plot(x, path, color=colour, alpha=0.45, linewidth=0.5, drawstyle="steps-post")
+    amount = f"amount at t = {times[-1]:g}" if result.sweep else "amount"
+    return _finish(ax, along, amount, f"mean, {bands[0][2]}" if bands else "")
+
+
+def histogram(result: Any, names: Sequence[str], time: float | None, ax: Any) -> Any:
+    if result.sweep:
+        raise ModelError(
+            "A histogram shows one point of a sweep: plot result.pmf(name)[point, -1]."
+        )
+    times = np.asarray(result.times)
+    index = len(times) - 1 if time is None else int(np.abs(times - time).argmin())
+    distributions = [result.distribution_at(name, index) for name in names]
+    ax = axes(ax)
+    for name, (values, weights) in zip(names, distributions, strict=True):
+        known = np.isfinite(values)
+        bars(ax, values[known], weights[known], name)
+    return _finish(ax, "amount", "probability per unit amount", f"t = {times[index]:g}")
+
+
+def bars(ax: Any, values: np.ndarray, weights: np.ndarray, label: str) -> None:
+    edges: Any = _MOST_BARS
+    if values.size and (values % 1 == 0).all():  # bars a whole number wide, or they would beat
+        width = (values.max() - values.min()) // _MOST_BARS + 1
+        edges = np.arange(values.min(), values.max() + width + 1, width) - 0.5
+    heights, edges = np.histogram(values, edges, weights=weights)
+    ax.stairs(heights / np.diff(edges), edges, fill=True, alpha=0.55, label=literal(label))

@@ -1,0 +1,242 @@
+"""The questions that every result answers."""
+
+import abc
+import dataclasses
+import html
+import math
+import numbers
+import os
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any, TypeVar, dataclass_transform
+
+import jax
+import numpy as np
+
+from jaxsim.errors import ModelError, abridge, suggest
+from jaxsim.network import Network
+from jaxsim.network.functions import Value, array_module
+from jaxsim.network.inputs import is_traced
+from jaxsim.results import plots, storage
+
+if TYPE_CHECKING:
+    import pandas
+    import xarray
+    from matplotlib.axes import Axes
+
+MAX_BINS = 1_000_000
+Record = TypeVar("Record")
+
+
+def static(**options: Any) -> Any:
+    """A field that is part of a pytree's structure, not a leaf."""
+    return dataclasses.field(metadata={"static": True}, **options)
+
+
+@dataclass_transform(frozen_default=True, field_specifiers=(static,))
+def record(cls: type[Record]) -> type[Record]:
+    """Makes a class a frozen dataclass and a pytree that can be saved."""
+    cls = dataclasses.dataclass(frozen=True, eq=False, repr=False)(cls)
+    return storage.storable(jax.tree_util.register_dataclass(cls))
+
+
+@record
+class Sweep:
+    """The labelled leading axes of a result."""
+
+    names: tuple[str, ...] = static()
+    values: tuple[Value, ...]
+
+    @property
+    def axes(self) -> dict[str, Value]:
+        return dict(zip(self.names, self.values, strict=True))
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(np.shape(axis)[-1] for axis in self.values)
+
+
+@record
+class Origin:
+    """How a result came about."""
+
+    network: Network
+    swept: Sweep
+    key: Value  # the seed's two words; None for a deterministic method
+    method: Any = static()
+    engine: str = static()
+
+
+class Outcome(abc.ABC):
+    """Anything a solver returns: it knows its origin, and can be exported and saved."""
+
+    origin: Origin
+
+    @property
+    def network(self) -> Network:
+        return self.origin.network
+
+    @property
+    def sweep(self) -> dict[str, Value]:
+        return self.origin.swept.axes
+
+    @property
+    def method(self) -> Any:
+        return self.origin.method
+
+    @property
+    def engine(self) -> str:
+        return self.origin.engine
+
+    @property
+    def seed(self) -> int | None:
+        key = self.origin.key
+        return None if key is None else (int(key[0]) << 32) + int(key[1])
+
+    @abc.abstractmethod
+    def to_xarray(self) -> "xarray.Dataset": ...
+
+    def to_pandas(self) -> "pandas.DataFrame":
+        """The dataset of `to_xarray` as a table, with its dimensions as the index."""
+        dataset = self.to_xarray()
+        widest = max((variable.dims for variable in dataset.values()), key=len)
+        return dataset.to_dataframe(widest)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes a netCDF file, which `js.open` reads back and so does any netCDF reader."""
+        storage.write(self, path)
+
+    def without_bulk(self) -> Any:
+        """What must be saved beside the dataset of `to_xarray`."""
+        return self
+
+    def with_bulk(self, variables: Sequence[np.ndarray]) -> Any:
+        """Undoes `without_bulk`, given the dataset's variables in order."""
+        return self
+
+    def _dataset(self, variables: dict[str, Any], **axes: Any) -> "xarray.Dataset":
+        """Variables whose axes are the sweep's, then as many of `axes` as they have."""
+        import xarray
+
+        coordinates: dict[str, Any] = {}
+        for name, values in (*self.sweep.items(), *axes.items()):
+            while name in variables or name in coordinates:  # a species may be called "time"
+                name += "_"
+            coordinates[name] = np.asarray(values)
+        arrays = {name: np.asarray(values) for name, values in variables.items()}
+        labelled = {name: (list(coordinates)[: x.ndim], x) for name, x in arrays.items()}
+        return xarray.Dataset(labelled, coordinates, storage.attributes(self))
+
+    def _summary(self, *parts: str) -> str:
+        swept = [
+            f"{size} values of {name}"
+            for name, size in zip(self.sweep, self.origin.swept.shape, strict=True)
+        ]
+        return f"{type(self).__name__}({', '.join([*swept, *parts])}; {self.method!r} on {self.engine})"
+
+    def _repr_html_(self) -> str:
+        return f"<b>{html.escape(repr(self))}</b>"
+
+
+class Result(Outcome):
+    """Each answer has the shape (*sweep, times)."""
+
+    times: Value
+
+    @property
+    @abc.abstractmethod
+    def names(self) -> tuple[str, ...]:
+        """What was saved."""
+
+    @abc.abstractmethod
+    def mean(self, name: str) -> Value: ...
+
+    @abc.abstractmethod
+    def cov(self, a: str, b: str) -> Value: ...
+
+    def var(self, name: str) -> Value:
+        return self.cov(name, name)
+
+    def std(self, name: str) -> Value:
+        return self.var(name) ** 0.5
+
+    def fano(self, name: str) -> Value:
+        """Variance over mean; NaN where the mean is 0."""
+        with np.errstate(invalid="ignore", divide="ignore"):
+            return self.var(name) / self.mean(name)
+
+    @abc.abstractmethod
+    def quantile(self, name: str, q: Any) -> Value:
+        """The smallest value whose cumulative probability reaches `q`."""
+
+    @abc.abstractmethod
+    def pmf(self, *names: str, size: int | Sequence[int] | None = None) -> Value:
+        """The probabilities of the counts 0, 1, 2, ..., with one more axis for each name."""
+
+    def plot(self, names: str | Iterable[str] | None = None, ax: "Axes | None" = None) -> "Axes":
+        """Means with a band against time, or for a sweep at the last time against its last axis."""
+        return plots.course(self, self._chosen(names), ax)
+
+    def plot_histogram(
+        self, names: str | Iterable[str] | None = None, time: float | None = None, ax: Any = None
+    ) -> "Axes":
+        """The distribution at the saved time nearest to `time`, by default the last."""
+        return plots.histogram(self, self._chosen(names), time, ax)
+
+    def band(self, name: str) -> tuple[Value, Value, str]:
+        """What a plot shades around the mean, and its name."""
+        return *self.quantile(name, np.array([0.05, 0.95])), "5 to 95%"  # type: ignore[return-value]
+
+    def examples(self, name: str) -> Value:
+        """A few paths for a plot."""
+        return np.zeros((0, len(self.times)))
+
+    @abc.abstractmethod
+    def distribution_at(self, name: str, index: int) -> tuple[np.ndarray, np.ndarray]:
+        """The values that occur at one saved time, and their probabilities."""
+
+    def _chosen(self, names: str | Iterable[str] | None) -> list[str]:
+        if names is None:
+            return list(self.names[: plots.MOST_NAMES])
+        return [names] if isinstance(names, str) else list(names)
+
+    def _unknown(self, name: str) -> ModelError:
+        if isinstance(name, str) and name in self.network.structure.names:
+            return ModelError(f"{name!r} was not saved. Name it in save=.")
+        return ModelError(f"This result has no {name!r}. {suggest(name, self.names)}")
+
+    def _span(self) -> str:
+        if is_traced(self.times) or np.ndim(self.times) != 1:
+            return f"{np.shape(self.times)[-1]} times"
+        return f"{len(self.times)} times from {self.times[0]:g} to {self.times[-1]:g}"
+
+    def _repr_html_(self) -> str:
+        if self.sweep or np.ndim(self.times) != 1:
+            return super()._repr_html_()
+        rows = "".join(
+            f"<tr><th>{html.escape(name)}</th><td>{self.mean(name)[-1]:.6g}</td>"
+            f"<td>{self.std(name)[-1]:.6g}</td></tr>"
+            for name in self._chosen(None)
+        )
+        head = f"<tr><th>t = {self.times[-1]:g}</th><th>mean</th><th>sd</th></tr>"
+        return f"{super()._repr_html_()}<table>{head}{rows}</table>"
+
+
+def checked_probabilities(q: Any) -> Value:
+    if not is_traced(q) and not np.all((np.asarray(q) >= 0) & (np.asarray(q) <= 1)):
+        raise ModelError(f"A quantile is between 0 and 1, not {q}.")
+    return array_module(q).asarray(q, float)
+
+
+def checked_sizes(names: Sequence[str], size: Any) -> tuple[int, ...]:
+    """One number of bins for each name."""
+    sizes = (size,) * len(names) if np.ndim(size) == 0 else tuple(size)
+    if len(sizes) != len(names) or not all(
+        isinstance(s, numbers.Integral) and s > 0 for s in sizes
+    ):
+        raise ModelError(f"size must be a positive whole number, or one for each of {names}.")
+    if math.prod(map(int, sizes)) > MAX_BINS:
+        raise ModelError(
+            f"A distribution of {abridge(names)} would need {math.prod(map(int, sizes)):,} bins, "
+            f"and the limit is {MAX_BINS:,}. Pass a smaller size=, or ask for quantiles."
+        )
+    return tuple(map(int, sizes))

@@ -1,0 +1,110 @@
+"""Results in netCDF files.
+
+The root group is the dataset of `to_xarray`. The group "jaxsim" holds the rest of the result:
+a JSON description in the variable "record", and the arrays it refers to.
+"""
+
+import importlib.metadata
+import json
+import os
+import re
+import uuid
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from jaxsim.errors import ModelError
+from jaxsim.results.encoding import decode, encode, storable
+
+__all__ = ["attributes", "check_destination", "read", "storable", "write"]
+
+FORMAT_VERSION = 1
+_GROUP = "jaxsim"
+
+
+def attributes(result: Any) -> dict[str, str]:
+    network = result.network
+    numbers = {name: value for name, value in network.params.items() if isinstance(value, float)}
+    versions = {"jaxsim": "jaxsim-kinetics", "jax": "jax", "llvmlite": "llvmlite"}
+    return {
+        "model": str(network),
+        "parameters": json.dumps(numbers),
+        "seed": str(result.seed),
+        "method": repr(result.method),
+        "engine": result.engine,
+        **{f"{name}_version": importlib.metadata.version(it) for name, it in versions.items()},
+    }
+
+
+def check_destination(path: str | os.PathLike[str]) -> Path:
+    """Refuses a path that cannot be written, before there is anything to lose."""
+    target = Path(path).expanduser().resolve()
+    if target.is_dir():
+        raise ModelError(f"Cannot write {path}: it is a folder.")
+    if not target.parent.is_dir():
+        raise ModelError(f"Cannot write {path}: the folder {target.parent} does not exist.")
+    if not os.access(target.parent, os.W_OK):
+        raise ModelError(f"Cannot write {path}: no permission to write in {target.parent}.")
+    return target
+
+
+def write(result: Any, path: str | os.PathLike[str]) -> None:
+    import xarray
+
+    target, dataset = check_destination(path), result.to_xarray()
+    for name in list(dataset.variables):
+        legal = re.sub(r"^\W|[/\x00-\x1f]|\s$", "_", str(name))
+        while legal == _GROUP or (legal != name and legal in dataset.variables):
+            legal += "_"
+        if legal != name:
+            dataset = dataset.rename({name: legal})
+            dataset[legal].attrs["long_name"] = name
+    dataset.attrs["jaxsim_format"] = FORMAT_VERSION
+    arrays: list[np.ndarray] = []
+    record = {"result": encode(result.without_bulk(), arrays), "variables": list(dataset)}
+    record["arrays"] = [(array.shape, array.dtype.name) for array in arrays]
+    named = {f"array{place}": array.ravel() for place, array in enumerate(arrays) if array.size}
+    named["record"] = np.frombuffer(json.dumps(record).encode(), np.uint8)
+    rest = xarray.Dataset({name: (f"{name}_length", flat) for name, flat in named.items()})
+    # A save that is cut short must not destroy what the file held.
+    partial = target.with_name(f".{uuid.uuid4().hex}.partial")
+    try:
+        dataset.to_netcdf(partial, engine="h5netcdf")
+        rest.to_netcdf(partial, "a", group=_GROUP, engine="h5netcdf")
+        os.replace(partial, target)
+    except OSError as error:
+        raise ModelError(f"Cannot write {path}: {error}") from error
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def read(path: str | os.PathLike[str]) -> Any:
+    """Reads back a result that `save` wrote.
+
+    >>> run = js.open("run.nc")  # doctest: +SKIP
+    """
+    import xarray
+
+    source = Path(path).expanduser()
+    if not source.is_file():
+        raise ModelError(f"Cannot open {path}: there is no such file.")
+    try:
+        with xarray.open_dataset(source, engine="h5netcdf", decode_cf=False) as dataset:
+            version = dataset.attrs["jaxsim_format"]
+            if version > FORMAT_VERSION:
+                raise ModelError(f"{path} is in format {version}: upgrade jaxsim to open it.")
+            rest = xarray.load_dataset(source, group=_GROUP, engine="h5netcdf", decode_cf=False)
+            record = json.loads(rest["record"].values.tobytes())
+            arrays = [
+                np.array(rest.get(f"array{place}", ()), dtype).reshape(shape)
+                for place, (shape, dtype) in enumerate(record["arrays"])
+            ]
+            variables = [dataset[name].values for name in record["variables"]]
+        return decode(record["result"], arrays).with_bulk(variables)
+    except ModelError:
+        raise
+    except (OSError, KeyError, ValueError, TypeError) as error:
+        raise ModelError(
+            f"{path} is not a whole result saved by jaxsim ({error!r}). Read models with js.load."
+        ) from error
