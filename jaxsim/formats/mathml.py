@@ -28,7 +28,7 @@ RATE_OF = "rateOf"
 
 _CIRCULAR = ("sin", "cos", "tan", "sinh", "cosh", "tanh")
 # Our name for each function that means the same in both -> libsbml's.
-SAME = {
+_SAME = {
     **{name: f"FUNCTION_{name.upper()}" for name in (*_CIRCULAR, "abs", "exp", "floor")},
     **{f"a{name}": f"FUNCTION_ARC{name.upper()}" for name in _CIRCULAR},
     **{name: f"FUNCTION_{name.upper()}" for name in ("factorial", "min", "max", "rem")},
@@ -53,7 +53,7 @@ _CONSTANTS: dict[str, Expression] = {
     "NAME_TIME": TIME,
 }
 _KINDS = {code: name[4:] for name, code in vars(libsbml).items() if name.startswith("AST_")}
-_OURS = {theirs: ours for ours, theirs in SAME.items()} | {"POWER": "pow"}
+_OURS = {theirs: ours for ours, theirs in _SAME.items()} | {"POWER": "pow"}
 _EMPTY = {"add": ZERO, "mul": ONE, "and": ONE, "or": ZERO, "xor": ZERO}
 
 

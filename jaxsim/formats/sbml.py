@@ -11,7 +11,7 @@ from jaxsim.formats import sbml_marks
 from jaxsim.formats.mathml import NAN, RATE_OF, MathReader
 from jaxsim.formats.rate_of import Rates
 from jaxsim.formats.sbml_document import Element, place, read_document, refuse
-from jaxsim.formats.sbml_units import declared_substance, is_point, molecules_per_unit
+from jaxsim.formats.sbml_units import declared_substance, molecules_per_unit
 from jaxsim.formats.scaling import Scaling
 from jaxsim.network.events import Event
 from jaxsim.network.expression import (
@@ -111,8 +111,7 @@ class _Reader:
         compartment = self.model.getCompartment(species.getCompartment())
         if compartment is None:
             refuse(species, f"there is no compartment {species.getCompartment()!r}.")
-        whole = species.getHasOnlySubstanceUnits() or is_point(compartment)
-        return ONE if whole else Symbol(compartment.getId())
+        return ONE if species.getHasOnlySubstanceUnits() else Symbol(compartment.getId())
 
     def _unit(self, name: str) -> Expression:
         """Our value of a name, over the value that the file's formulas see."""

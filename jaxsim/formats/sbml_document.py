@@ -29,7 +29,8 @@ def refuse(element: Element, problem: str) -> NoReturn:
 
 def _check_xml(text: str) -> None:
     """Stops what libsbml should not be handed: broken XML, entities, unknown required packages."""
-    parser, open_tags = expat.ParserCreate(namespace_separator=" "), []
+    parser = expat.ParserCreate(namespace_separator=" ")
+    open_tags: list[str] = []
 
     def fail(problem: str) -> NoReturn:
         raise ModelError(f"Line {parser.CurrentLineNumber}: {problem}")
@@ -60,6 +61,7 @@ def _check_xml(text: str) -> None:
 def _raise_errors(document: Element) -> None:
     for error in map(document.getError, range(document.getNumErrors())):
         harmless = any(error.getErrorId() in codes for codes in _COSMETIC)
+        harmless |= error.getErrorId() == libsbml.CompModelFlatteningFailed  # the next says why
         if error.getPackage() in ("layout", "render", "groups") or harmless:
             continue
         if error.getSeverity() >= libsbml.LIBSBML_SEV_ERROR:

@@ -5,21 +5,17 @@ law is mass action, whose propensity is `k*A*(A - 1)`.
 """
 
 import dataclasses
+from typing import Any
 
-from jaxsim.formats.sbml_document import Element
 from jaxsim.network.expression import Call, Expression, Symbol, call, substitute
 from jaxsim.network.network import Network
 from jaxsim.network.reaction import Side, Step, as_expression
 
-_NAMESPACE = "urn:jaxsim:network"
+NAMESPACE = "urn:jaxsim:network"
 
 
-def mark(element: Element) -> None:
-    element.setAnnotation(f'<jaxsim:own xmlns:jaxsim="{_NAMESPACE}"/>')
-
-
-def is_ours(element: Element) -> bool:
-    return _NAMESPACE in element.getAnnotationString()
+def is_ours(element: Any) -> bool:
+    return NAMESPACE in element.getAnnotationString()
 
 
 def mass_action_factors(reactants: Side) -> tuple[Expression, ...]:
@@ -41,7 +37,7 @@ def _as_mass_action(step: Step) -> Step:
     return step
 
 
-def restore(network: Network, model: Element) -> Network:
+def restore(network: Network, model: Any) -> Network:
     """The network as it was before it was exported, if it was."""
     if not is_ours(model):
         return network

@@ -30,7 +30,8 @@ def _unit(model: Element, name: str) -> Unit | None:
             bases.append((libsbml.UnitKind_toString(part.getKind()), exponent))
     if len(bases) > 1:
         return 1.0, name, 1
-    return (factor, *(bases[0] if bases else ("dimensionless", 1)))
+    base, exponent = bases[0] if bases else ("dimensionless", 1)
+    return factor, base, exponent
 
 
 def _substance(model: Element, species: Element) -> Unit | None:
@@ -52,10 +53,6 @@ def declared_substance(model: Element) -> str | None:
         if unit is not None and unit[:2] not in ((1.0, "item"), (1.0, "dimensionless")):
             return unit[1] if unit[0] == 1 else f"{unit[0]:.12g} {unit[1]}"
     return None
-
-
-def is_point(compartment: Element) -> bool:
-    return compartment.getSpatialDimensionsAsDouble() == 0
 
 
 def molecules_per_unit(

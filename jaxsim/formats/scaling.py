@@ -18,7 +18,9 @@ class Scaling:
         if self.volume is not None and self.molecules_per_unit is not None:
             raise ModelError("Give volume= or molecules_per_unit=, not both.")
         for name, value in vars(self).items():
-            if value is not None and not (isinstance(value, numbers.Real) and 0 < value < math.inf):
+            if value is not None and not (
+                isinstance(value, numbers.Real) and 0 < float(value) < math.inf
+            ):
                 raise ModelError(f"{name}= must be a positive number, not {value!r}.")
 
     @property
