@@ -1,6 +1,18 @@
 """The rate equations: time courses, steady states and bifurcations."""
 
+from jaxsim.ode.diagram import Branch, Diagram, Fold, bifurcation
 from jaxsim.ode.integration import Solution, integrate
 from jaxsim.ode.method import ODE
+from jaxsim.ode.steady import SteadyState, steady_states
 
-__all__ = ["ODE", "Solution", "integrate"]
+__all__ = [
+    "ODE",
+    "Branch",
+    "Diagram",
+    "Fold",
+    "Solution",
+    "SteadyState",
+    "bifurcation",
+    "integrate",
+    "steady_states",
+]

@@ -45,6 +45,7 @@ class Lookout:
         structure = equations.structure
         self._stops = switch_times(structure, [*self.triggers, *equations.formulas])
         switches = dict(filter(None, map(_switch, structure.nodes(self.triggers))))
+        self._closed = [x for x in switches if isinstance(x, Call) and x.function in ("le", "ge")]
         self._grazing = [
             gap
             for branch, gap in switches.items()
@@ -60,6 +61,17 @@ class Lookout:
     def _moves(self, formula: Expression) -> bool:
         leaves = self.equations.structure.leaves(formula)
         return any(isinstance(x, Symbol) and x.name in self.equations.places for x in leaves)
+
+    def about_to_meet(self, t: Value, y: Any, numbers: Numbers, later: Value) -> Value:
+        """Whether a trigger's <= or >= is false now, and will be true a very little `later`."""
+        if not self._closed:
+            return jnp.asarray(False)
+        moved = y
+        if any(map(self._moves, self._closed)):
+            rates = self.equations.rates(t, y, numbers)
+            moved = jax.tree.map(lambda value, rate: value + (later - t) * rate, y, rates)
+        now, then = self.equations.scope(t, y, numbers), self.equations.scope(later, moved, numbers)
+        return jnp.any(jnp.array([then.truth(x) & ~now.truth(x) for x in self._closed]))
 
     def may_graze(self, ends: tuple[Any, Any], numbers: Numbers) -> Value:
         """Whether a trigger's comparison may have turned and turned back between two (t, y): seen
@@ -120,7 +132,7 @@ class Lookout:
 
         if not (self._timed or self.equations.opaque):
             return jnp.asarray(False)
-        timed = np.flatnonzero(reads(courses, t0))
+        timed = np.flatnonzero([bool(sources) for sources in reads(courses, t0)])
         if not timed.size:
             return jnp.asarray(False)
 

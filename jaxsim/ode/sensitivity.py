@@ -45,6 +45,30 @@ def _is_float(leaf: Value) -> bool:
     return jnp.issubdtype(jnp.result_type(leaf), jnp.floating)
 
 
+def _moving_leaves(tree: Any, tangents: Any) -> tuple[list, list, Callable[[list], Any]]:
+    """The leaves that have tangents, those tangents, and a way to put other leaves in."""
+    (leaves, shape), pushed = jax.tree.flatten(tree), jax.tree.leaves(tangents)
+    live = [i for i, x in enumerate(pushed) if type(x) is not SymbolicZero and _is_float(leaves[i])]
+
+    def rebuilt(others: list) -> Any:
+        moved = dict(zip(live, others, strict=True))
+        return jax.tree.unflatten(shape, [moved.get(i, leaf) for i, leaf in enumerate(leaves)])
+
+    return [leaves[i] for i in live], [pushed[i] for i in live], rebuilt
+
+
+def with_derivatives_of(general: Callable[[Any], Any], fast: Callable[[Any], Any]) -> Callable:
+    """`fast`, except when it is differentiated: then `general`, which gives the same results."""
+
+    def rule(primals: tuple, tangents: tuple) -> tuple[Any, Any]:
+        live, pushed, rebuilt = _moving_leaves(primals[0], tangents[0])
+        return jax.jvp(lambda live: general(rebuilt(live)), (live,), (pushed,))
+
+    combined = jax.custom_jvp(lambda inputs: fast(inputs))
+    combined.defjvp(rule, symbolic_zeros=True)
+    return combined
+
+
 def differentiable(solve: Callable[[Any, bool], Any]) -> Callable[[Any], Any]:
     """`solve(inputs, False)`, differentiated through `solve(inputs, True)`."""
 
@@ -53,19 +77,11 @@ def differentiable(solve: Callable[[Any, bool], Any]) -> Callable[[Any], Any]:
         return solve(inputs, False)
 
     def rule(primals: tuple, tangents: tuple) -> tuple[Any, Any]:
-        leaves, tree = jax.tree.flatten(primals[0])
-        pushed = jax.tree.leaves(tangents[0])
-        live = [
-            place
-            for place, tangent in enumerate(pushed)
-            if not isinstance(tangent, SymbolicZero) and _is_float(leaves[place])
-        ]
-        point, unravel = ravel_pytree([leaves[place] for place in live])
-        point = point.astype(float)
+        live, pushed, rebuilt = _moving_leaves(primals[0], tangents[0])
+        point, unravel = ravel_pytree(live)
 
         def from_point(point: Value) -> Any:
-            moved = dict(zip(live, unravel(point), strict=True))
-            return solve(tree.unflatten([moved.get(i, x) for i, x in enumerate(leaves)]), True)
+            return solve(rebuilt(unravel(point)), True)
 
         def along(direction: Value) -> tuple[Any, list[Value | None]]:
             outputs, slopes = jax.jvp(from_point, (point,), (direction,))
@@ -75,13 +91,16 @@ def differentiable(solve: Callable[[Any, bool], Any]) -> Callable[[Any], Any]:
         sizes = stop_gradient(jnp.where(jnp.isfinite(point) & (point != 0), jnp.abs(point), 1.0))
         directions = jnp.diag(sizes)
         outputs, slopes = jax.vmap(along, out_axes=(None, 0), axis_name=_DIRECTIONS)(directions)
-        weights = ravel_pytree([pushed[place] for place in live])[0] / sizes
+        weights = ravel_pytree(pushed)[0] / sizes
         results, shape = jax.tree.flatten(outputs)
-        return outputs, shape.unflatten(
-            np.zeros(jnp.shape(result), jax.dtypes.float0)
-            if slope is None
-            else jnp.tensordot(weights, slope, 1)
-            for result, slope in zip(results, slopes, strict=True)
+        return outputs, jax.tree.unflatten(
+            shape,
+            [
+                np.zeros(jnp.shape(result), jax.dtypes.float0)
+                if slope is None
+                else jnp.tensordot(weights, slope, 1)
+                for result, slope in zip(results, slopes, strict=True)
+            ],
         )
 
     solved.defjvp(rule, symbolic_zeros=True)

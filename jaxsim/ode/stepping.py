@@ -79,7 +79,7 @@ class Stepper:
         self.equations: Equations = lookout.equations
         self.span, self.smallest = stop_gradient(span), stop_gradient(smallest)
         self.term = diffrax.ODETerm(self._rates)
-        self.solver = method.solver or Rodas5P(self._factorise)
+        self.solver: Any = method.solver or Rodas5P(self._factorise)
 
     def _read(self, y: Any, leg: _Leg) -> Any:
         if not self.equations.needs_sign:
@@ -102,8 +102,8 @@ class Stepper:
 
     def _floors(self, now: Progress, y1: Any) -> Any:
         """The absolute tolerance of each variable."""
-        if self.method.atol is not None:
-            return jax.tree.map(lambda peak: jnp.full_like(peak, self.method.atol), now.peaks)
+        if (atol := self.method.atol) is not None:
+            return jax.tree.map(lambda peak: jnp.full_like(peak, atol), now.peaks)
         # A variable that starts at 0 has no size to go by, and may hold only rounding noise. So the
         # floor starts far below everything else, and rises when steps are getting nowhere.
         top = jnp.maximum(largest(now.peaks), largest(jax.tree.map(jnp.abs, y1)))
@@ -111,18 +111,18 @@ class Stepper:
         floor = jnp.minimum(1e-20 * effort * jnp.minimum(self.smallest, top), 1e-14 * top)
         floor = jnp.where(now.steps > 2000, 1e-14 * top, floor)
         # If all started at 0, even the largest may be noise as yet.
-        crawling = now.h < jnp.where(now.steps > 500, 1e-6, 1e-12) * jnp.abs(now.t)
+        crawling = now.h < jnp.where(now.steps > 500, 1e-6, 1e-10) * jnp.abs(now.t)
         unscaled = crawling & (self.smallest == jnp.inf)
         floor = jnp.where(unscaled, jnp.maximum(floor, jnp.minimum(1e-3 * top, 1e-14)), floor)
         return jax.tree.map(lambda peak: floor + 1e-10 * self.method.rtol * peak, now.peaks)
 
-    def _error(self, now: Progress, y1: Any, estimate: Any) -> Value:
+    def _error(self, now: Progress, y1: Any, estimate: Any, floors: Any) -> Value:
         """The worst error of a step, in units of the tolerance. Infinite if it gave no numbers."""
 
         def tolerance(floor: Value, before: Value, after: Value) -> Value:
             return floor + self.method.rtol * jnp.maximum(jnp.abs(before), jnp.abs(after)) + 1e-300
 
-        scales = stop_gradient(jax.tree.map(tolerance, self._floors(now, y1), now.y, y1))
+        scales = stop_gradient(jax.tree.map(tolerance, floors, now.y, y1))
         if self.sensitive:
             return error_with_tangents(estimate, y1, scales, self.method.rtol)
 
@@ -166,7 +166,8 @@ class Stepper:
         y1, estimate, _, remembered, result = self.solver.step(
             self.term, now.t, t1, now.y, self._with_slack(leg, now), memory, False
         )
-        error = self._error(now, y1, estimate)
+        floors = self._floors(now, y1)
+        error = self._error(now, y1, estimate, floors)
         if self.method.solver is not None:
             error = jnp.where(result == diffrax.RESULTS.successful, error, jnp.inf)
         skips, finite = self._skips(now, t1, y1, leg), error < jnp.inf
@@ -179,7 +180,9 @@ class Stepper:
         forced = (taken <= 2 * least) & (error > 1)
         good = ((error <= 1) & ~skips) | (forced & finite)
         tiny = taken < 1e5 * least
-        rises = jax.tree.map(lambda x, peak: jnp.abs(x) - 1.001 * peak, y1, now.peaks)
+        rises = jax.tree.map(
+            lambda x, peak, floor: jnp.abs(x) - 1.001 * peak - 1e3 * floor, y1, now.peaks, floors
+        )
         rushing = good & (growth < 1) & (largest(rises) > 0)
         strain = jnp.where(tiny, strain + (forced | rushing), 0)
         next_h = jnp.where(good & (growth > 1), jnp.maximum(next_h, now.h), next_h)
@@ -223,7 +226,8 @@ class Stepper:
 
     def _moving(self, end: Progress, search: _Search, leg: _Leg) -> Progress:
         """Gives the moment of a switch its derivative: it moves so as to keep its gap the same."""
-        slope = stop_gradient(self._rates(*search.near_side, self._with_slack(leg, end)))
+        t, y = search.near_side
+        slope = stop_gradient(self._rates(t, y, self._with_slack(leg, end)))
         gaps, closing = jax.jvp(
             lambda t, y: self.lookout.gaps(self._scope(t, y, leg)),
             (end.t, end.y),

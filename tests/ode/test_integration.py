@@ -209,3 +209,32 @@ def test_bulk_mass_action_agrees_with_written_laws():
     initial = {f"X{i}": 1.0 + i for i in range(12)}
     runs = [solve(js.Network(x + extra, {"k": 0.1}, initial), [0.1, 3]) for x in (lines, laws)]
     assert_allclose(*(list(run.values()) for run in runs), rtol=1e-9)
+
+
+def test_many_rows_agree_with_single_ones():
+    events = [js.Event(every=1.5, set={"A": "A + 1"}), js.Event(when="B > 1", set={"B": 0.2})]
+    params = {"k": 1, "u": js.Steps({0: 0, 1: 2, 1.1: 0})}
+    network = js.Network("A -> B ; k*A^1.5\n0 -> A @ u + exp(-t)", params, {"A": 1}, events=events)
+    values = np.column_stack([np.linspace(0.5, 2, 40), np.zeros(40)])
+    amounts = np.tile(network.amounts, (40, 1))
+
+    def run(values, rows=slice(None)):
+        first = integrate(ODE(), network, values, amounts[rows], np.array([2.0]), 0.0, ("A",))
+        rest = first.values, first.amounts, np.array([3.0, 5.0]), 2.0, ("A", "B", "u")
+        return integrate(ODE(), network, *rest, first.memory).saved
+
+    together = run(values)
+    for row in (0, 39):
+        assert_allclose(together[row], run(values[[row]], [row])[0], rtol=1e-6)
+    assert_allclose(jax.jit(run)(values), together, rtol=1e-12)
+
+
+def test_many_rows_have_derivatives():
+    network, rates = js.Network("A -> 0 @ k", {"k": 1}), np.linspace(1, 2, 40)[:, None]
+
+    def total(rates):
+        return integrate(
+            ODE(), network, rates, np.ones((40, 1)), np.ones(1), 0.0, ("A",)
+        ).saved.sum()
+
+    assert_allclose(jax.grad(total)(rates), -np.exp(-rates), rtol=1e-6)

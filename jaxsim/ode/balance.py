@@ -1,0 +1,106 @@
+"""The equations that a steady state solves: rates of 0, and the start's conserved totals."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxsim.errors import ModelError
+from jaxsim.network.arguments import check_network
+from jaxsim.network.expression import TIME, Symbol
+from jaxsim.network.functions import Value
+from jaxsim.network.inputs import Input, is_traced
+from jaxsim.network.intervals import reads
+from jaxsim.network.network import Network
+from jaxsim.ode.equations import Equations, Numbers
+
+
+def numbers_of(network: Network) -> Numbers:
+    return Numbers(network.amounts, network.values, dict(network.extras))
+
+
+def _refuse_unsteady(network: Network, equations: Equations) -> None:
+    if is_traced(network):
+        raise ModelError("Steady states are searched for eagerly, not under jit, vmap or grad.")
+    equations.refuse_delays()
+    if network.events:
+        raise ModelError("A model with events has no steady state. Try net.replace(events=[]).")
+    nodes = set(network.structure.nodes(equations.formulas))
+    inputs = [name for name, value in network.extras.items() if isinstance(value, Input)]
+    numbers = numbers_of(network)
+    y = equations.variables(numbers)
+    if TIME in nodes or any(reads(lambda t: equations.rates(t, y, numbers), jnp.float64(0))):
+        read = [name for name in inputs if Symbol(name) in nodes]
+        hint = f" Give the input {read[0]!r} one value with params=." if read else ""
+        raise ModelError(f"The rates depend on time, so there is no steady state.{hint}")
+    sides = (side for step in equations.steps.values() for side in (step.reactants, step.products))
+    counts = [count for side in sides for _, count in side if not isinstance(count, float)]
+    if not all(map(network.structure.is_level, counts)):
+        raise ModelError("A stoichiometry varies with the state, so conserved totals are unknown.")
+    if not equations.names:
+        raise ModelError("Nothing in this model changes.")
+
+
+def _directions(network: Network, equations: Equations) -> np.ndarray:
+    """Columns that span every way the variables can move."""
+    index, places = network.structure.species_index, equations.places
+    matrix = np.zeros((len(places), len(network.reactions)))
+    moved = [name for name in places if name in index]
+    matrix[: len(moved)] = np.asarray(network.stoichiometry)[[index[name] for name in moved]]
+    derivatives, numbers = network.structure.derivatives, numbers_of(network)
+    if not derivatives:
+        return matrix
+    # Rate rules have no stoichiometry: what they conserve shows in their values.
+    sizes = np.abs(np.asarray(equations.variables(numbers)))
+    spread = np.exp(np.random.default_rng(0).normal(size=(len(places), 4 * len(places))))
+    points = np.where(sizes > 0, sizes, sizes.max() or 1.0)[:, None] * spread
+    scope, samples = equations.scope(0.0, points, numbers), np.zeros(points.shape)
+    for name, rate in derivatives:
+        samples[places[name]] = np.nan_to_num(scope.number(rate), posinf=0, neginf=0)
+    return np.hstack([matrix, samples])
+
+
+class Balance:
+    """Each dependent variable's rate equation gives way to one conserved total."""
+
+    def __init__(self, network: Network) -> None:
+        import scipy.linalg
+
+        self.equations = equations = Equations.of(check_network(network).structure)
+        _refuse_unsteady(network, equations)
+        self.signed = np.array([name in network.structure.param_index for name in equations.names])
+        directions = _directions(network, equations)
+        units = np.abs(directions).max(axis=1, keepdims=True)
+        directions = directions / np.where(units > 0, units, 1.0)
+        triangle, order = scipy.linalg.qr(directions.T, mode="r", pivoting=True)
+        pivots = np.abs(np.diag(triangle))
+        rank = int(np.sum(pivots > 1e-10 * pivots[0]))
+        self.free, self.tied = order[:rank], order[rank:]
+        link = np.linalg.solve(triangle[:rank, :rank], triangle[:rank, rank:]).T
+        self.link = (
+            np.where(np.abs(link) > 1e-10, link, 0.0) * units[self.tied] / units[self.free].T
+        )
+        self.is_free = np.isin(np.arange(len(order)), self.free)
+        self.totals = np.zeros((len(order), len(order)))
+        self.totals[np.ix_(self.tied, self.free)] = -self.link
+        self.totals[self.tied, self.tied] = 1.0
+        self._jacobian = jax.jit(lambda y, numbers: equations.jacobian(0.0, y, numbers))
+
+    def residual(self, y: Value, numbers: Numbers) -> Value:
+        lost = self.totals @ (self.equations.variables(numbers) - y)
+        return jnp.where(self.is_free, self.equations.rates(0.0, y, numbers), lost)
+
+    def jacobian(self, y: Value, numbers: Numbers) -> Value:
+        return jnp.where(self.is_free[:, None], self._jacobian(y, numbers), -self.totals)
+
+    def eigenvalues(self, jacobian: Any) -> np.ndarray:
+        """Of the motion within the conserved totals, the least stable first."""
+        rows = np.nan_to_num(np.asarray(jacobian)[self.free], posinf=1e150, neginf=-1e150)
+        values = np.linalg.eigvals(rows[:, self.free] + rows[:, self.tied] @ self.link)
+        return values[np.argsort(-values.real)]
+
+
+def is_stable(eigenvalues: np.ndarray) -> bool:
+    """Whether every small disturbance dies away at a rate that rounding cannot explain."""
+    return bool(np.all(eigenvalues.real < -1e-14 * np.abs(eigenvalues).max(initial=0.0)))

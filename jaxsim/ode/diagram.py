@@ -1,0 +1,181 @@
+"""How steady states move with one parameter: branches, folds and their plot."""
+
+import dataclasses
+import itertools
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxsim.errors import ModelError, suggest
+from jaxsim.network.arguments import check_network
+from jaxsim.network.functions import Value
+from jaxsim.network.inputs import as_floats, is_traced
+from jaxsim.network.network import Network
+from jaxsim.ode.balance import Balance, is_stable, numbers_of
+from jaxsim.ode.continuation import Curve, Point
+from jaxsim.ode.equations import Numbers
+from jaxsim.ode.steady import Search, named_state
+
+# Where branches are looked for, as shares of the range: uneven, as round values are often special.
+_SEEDS = (0.0, 0.117, 0.243, 0.371, 0.493, 0.619, 0.741, 0.877, 1.0)
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Branch:
+    """A connected curve of steady states: the parameter's `values`, and the `state` at each."""
+
+    values: np.ndarray
+    state: dict[str, np.ndarray]
+    stable: np.ndarray
+
+    def __getitem__(self, name: str) -> np.ndarray:
+        return self.state[name]
+
+    def __repr__(self) -> str:
+        return f"Branch({len(self.values)} points, {self.stable.sum()} stable)"
+
+
+class Fold(float):
+    """The value of the parameter where two steady states meet and vanish, with their `state`."""
+
+    state: dict[str, float]
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Diagram:
+    parameter: str
+    branches: list[Branch]
+    folds: list[Fold]  # in rising order
+    variables: tuple[str, ...]
+    logarithmic: bool
+
+    def __repr__(self) -> str:
+        folds = ", ".join(f"{fold:.6g}" for fold in self.folds) or "none"
+        return f"Diagram({self.parameter}: {len(self.branches)} branch(es), folds: {folds})"
+
+    def plot(self, names: str | Sequence[str] | None = None, ax: Any = None) -> Any:
+        """Draws stable states solid, unstable ones dashed and folds as dots. Returns the axes."""
+        import matplotlib.pyplot as plt
+
+        names = [names] if isinstance(names, str) else list(names or self.variables[:1])
+        known = self.branches[0].state if self.branches else names
+        for name in names:
+            if name not in known:
+                raise ModelError(f"There is no {name!r} to plot. {suggest(name, known)}")
+        ax = ax or plt.subplots(layout="constrained")[1]
+        key = {}
+        for name in names:
+            (key[name],) = ax.plot([], [])
+            colour = key[name].get_color()
+            for branch in self.branches:
+                # A fold is itself on the edge, so a stretch is stable if either of its ends is.
+                stretches = enumerate(branch.stable[:-1] | branch.stable[1:])
+                for stable, run in itertools.groupby(stretches, key=lambda pair: pair[1]):
+                    places = [place for place, _ in run]
+                    part = slice(places[0], places[-1] + 2)
+                    style = "-" if stable else "--"
+                    ax.plot(branch.values[part], branch[name][part], style, color=colour)
+            ax.plot(self.folds, [fold.state[name] for fold in self.folds], "o", color=colour)
+        key = key if len(names) > 1 else {}
+        for label, style in (("stable", "-"), ("unstable", "--"), ("fold", "o")):
+            (key[label],) = ax.plot([], [], style, color="0.3")
+        for text in ax.legend(key.values(), key, frameon=False).get_texts():
+            text.set_parse_math(False)
+        ax.set_xlabel(self.parameter, parse_math=False)
+        ax.set_ylabel(names[0] if len(names) == 1 else "steady state", parse_math=False)
+        if self.logarithmic:
+            ax.set_xscale("log")
+        return ax
+
+
+def _check_range(network: Network, name: str, limits: Any) -> tuple[float, float]:
+    structure = network.structure
+    choices = (*structure.params, *structure.species)
+    if name not in choices:
+        raise ModelError(f"{name!r} is not a parameter or species. {suggest(name, choices)}")
+    ends = as_floats(limits, "The range")
+    if is_traced(ends) or ends.shape != (2,) or not -np.inf < ends[0] < ends[1] < np.inf:
+        raise ModelError(f"The range of {name!r} must be (low, high), finite and rising.")
+    return float(ends[0]), float(ends[1])
+
+
+def _lies_on(curve: Curve, points: list[Point], z: np.ndarray) -> bool:
+    path, units = np.array([point.z for point in points]), curve.units(z)
+    distances = np.linalg.norm((path - z) / units, axis=1)
+    if distances.min() < 1e-4:
+        return True
+    sides = np.sign(path[:, -1] - z[-1])
+    for i in np.flatnonzero((sides[:-1] != sides[1:]) & (distances[:-1] < 0.2)):
+        met = curve.at_level(path[i], path[i + 1], -1, z[-1])
+        if met is not None and np.linalg.norm((met.z - z) / units) < 1e-4:
+            return True
+    return False
+
+
+def bifurcation(
+    network: Network,
+    name: str,
+    limits: tuple[float, float],
+    *,
+    params: Mapping[str, Any] | None = None,
+    initial: Mapping[str, Any] | None = None,
+    starts: int | None = None,
+) -> Diagram:
+    """Follows the steady states as a parameter, or a starting amount, goes between `limits`.
+
+    Branches are picked up at nine values in the range, so a closed one between two can be missed.
+    A positive range of more than two decades is covered evenly in its logarithm.
+    """
+    network = check_network(network).replace(params=params, initial=initial)
+    low, high = _check_range(network, name, limits)
+    logarithmic = 0 < 100 * low < high
+    argument = "params" if name in network.structure.param_index else "initial"
+
+    def value_at(share: Value) -> Value:
+        return low * (high / low) ** share if logarithmic else low + (high - low) * share
+
+    def network_at(share: Value) -> Network:
+        changes: dict[str, Any] = {argument: {name: value_at(share)}}
+        return network.replace(**changes)
+
+    def numbers_at(share: Value) -> Numbers:
+        return numbers_of(network_at(share))
+
+    balance = Balance(network_at(0.5))
+
+    @jax.jit
+    def system(z: Value) -> tuple[Value, Value]:
+        y, share = z[:-1], z[-1]
+        residual, slope = jax.jvp(lambda s: balance.residual(y, numbers_at(s)), (share,), (1.0,))
+        return residual, jnp.column_stack([balance.jacobian(y, numbers_at(share)), slope])
+
+    search, seeds, refusals = Search(balance, starts), [], []
+    for share in _SEEDS:
+        try:
+            seeds += [np.append(y, share) for y, _ in search.run(numbers_at(share))]
+        except ModelError as error:  # a rate of 0 at an end of the range can leave a continuum
+            refusals.append(error)
+    if len(refusals) > 2:
+        raise refusals[0]
+    sizes = np.abs(np.reshape(seeds, (-1, len(balance.signed) + 1))[:, :-1]).max(0, initial=0.0)
+    curve = Curve(system, 1e-2 * np.where(sizes > 0, sizes, sizes.max() or 1.0), ~balance.signed)
+    curves: list[list[Point]] = []
+    for z in sorted(seeds, key=lambda z: z[-1] in (0, 1)):  # the ends may be degenerate
+        if not any(_lies_on(curve, points, z) for points in curves):
+            curves += [points] if len(points := curve.through(z)) > 1 else []
+
+    branches, folds = [], []
+    for points in curves:
+        states = [named_state(balance, z[:-1], numbers_at(z[-1])) for z, *_ in points]
+        spectra = [balance.eigenvalues(np.asarray(system(z)[1])[:, :-1]) for z, *_ in points]
+        stable = [is_stable(x) and not point.fold for x, point in zip(spectra, points, strict=True)]
+        values = value_at(np.array([point.z[-1] for point in points]))
+        columns = {key: np.array([state[key] for state in states]) for key in states[0]}
+        branches.append(Branch(values, columns, np.array(stable)))
+        for place in np.flatnonzero([point.fold for point in points]):
+            folds.append(Fold(values[place]))
+            folds[-1].state = states[place]
+    return Diagram(name, branches, sorted(folds), balance.equations.names, logarithmic)

@@ -1,0 +1,165 @@
+"""Finds the steady states of the rate equations, stable or not, from many starts at once."""
+
+import dataclasses
+import functools
+import itertools
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxsim.errors import ModelError, abridge
+from jaxsim.network.arguments import check_network
+from jaxsim.network.functions import Value
+from jaxsim.network.network import Network
+from jaxsim.ode.balance import Balance, is_stable, numbers_of
+from jaxsim.ode.equations import Numbers
+
+_ITERATIONS = 150
+_MOST_SINGULAR = 8  # more distinct states than this with a zero eigenvalue lie on a continuum
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class SteadyState:
+    """`state` has each species, observable and parameter with a derivative, by name."""
+
+    state: dict[str, float]
+    stable: bool
+    eigenvalues: np.ndarray  # within the conserved totals, the least stable first
+
+    def __getitem__(self, name: str) -> float:
+        return self.state[name]
+
+    def __repr__(self) -> str:
+        values = abridge(f"{name}={value:.6g}" for name, value in self.state.items())
+        return f"SteadyState({values}; {'stable' if self.stable else 'not stable'})"
+
+
+def named_state(balance: Balance, y: Value, numbers: Numbers) -> dict[str, float]:
+    structure = balance.equations.structure
+    scope = balance.equations.scope(np.float64(0), np.asarray(y), numbers)
+    names = (*structure.species, *balance.equations.names, *dict(structure.observables))
+    return {name: float(scope[name]) for name in names}
+
+
+def alike(first: np.ndarray, second: np.ndarray, tolerance: float) -> Value:
+    """Whether two states agree, along the last axis."""
+    sizes = np.maximum(np.abs(first), np.abs(second))
+    return np.all(np.abs(first - second) <= tolerance * sizes, axis=-1)
+
+
+class Search:
+    """Newton's method, kept positive. Half the starts first follow the flow, in implicit steps of
+    growing length, which finds stable states from much further away."""
+
+    def __init__(self, balance: Balance, starts: int | None = None) -> None:
+        self.balance, size = balance, len(balance.signed)
+        if starts is not None and not (isinstance(starts, int | np.integer) and starts > 1):
+            raise ModelError(f"starts must be a whole number above 1, not {starts!r}.")
+        self.count = starts or int(np.clip(2e6 / size**2.5, 4, 512))
+        self._converge = jax.jit(jax.vmap(self._from_one, (0, 0, None, None)))
+        self._jacobian = jax.jit(balance.jacobian)
+
+    def _from_one(self, y: Value, flows: Value, scale: Value, numbers: Numbers) -> tuple:
+        balance = self.balance
+
+        def linearised(y: Value) -> tuple[Value, Value]:
+            slopes = jnp.nan_to_num(balance.jacobian(y, numbers), posinf=0.0, neginf=0.0)
+            return balance.residual(y, numbers), slopes
+
+        def iterate(count: Value, y: Value) -> Value:
+            residual, slopes = linearised(y)
+            pace = jnp.max(jnp.abs(slopes) * balance.is_free[:, None]) + 1e-100
+            shift = pace * jnp.maximum(flows * 0.6**count, 1e-30)
+            matrix = jnp.diag(shift * balance.is_free) - slopes
+            rows = 1.0 / (jnp.abs(matrix) @ jnp.abs(y) + 1e-200)
+            moved = y + jnp.linalg.solve(rows[:, None] * matrix, rows * residual)
+            moved = jnp.where(balance.signed, moved, jnp.maximum(moved, 0.1 * y))
+            return jnp.where(jnp.all(jnp.isfinite(moved)), moved, y)
+
+        def is_root(y: Value) -> Value:
+            residual, slopes = linearised(y)
+            small = jnp.abs(residual) <= 1e-10 * (jnp.abs(slopes) @ jnp.abs(y))
+            return jnp.all(small & (jnp.abs(y) < 1e14 * jnp.maximum(scale, 1.0)))
+
+        # An amount that is really 0 only ever comes near it.
+        y = jax.lax.fori_loop(0, _ITERATIONS, iterate, y)
+        cuts = jnp.array([1e-12, 1e-30, 0.0])[:, None] * jnp.maximum(jnp.max(jnp.abs(y)), scale)
+        options = jnp.where(jnp.abs(y) < cuts, 0.0, y)
+        roots = jax.vmap(is_root)(options)
+        return options[jnp.argmax(roots)], jnp.any(roots)
+
+    def _scattered(self, start: np.ndarray, scale: float, rng: np.random.Generator) -> np.ndarray:
+        shape = self.count, len(start)
+        common, widths = rng.uniform(-1, 1, (2, self.count, 1))
+        decades = 9 * common**3 + 4 * widths * rng.uniform(-1, 1, shape)
+        signs = np.where(self.balance.signed, rng.choice([-1, 1], shape), 1)
+        points = signs * np.where(start != 0, np.abs(start), scale) * 10.0**decades
+        points[:2] = np.where(start != 0, start, 1e-9 * scale)
+        return points
+
+    def _between(self, found: list[np.ndarray], rng: np.random.Generator) -> np.ndarray:
+        """Unstable states lie between the others."""
+        pairs = np.array(list(itertools.combinations(found[:30], 2)))
+        first, second = pairs[np.arange(self.count) % len(pairs)].transpose(1, 0, 2)
+        share = rng.uniform(size=(self.count, 1)) ** rng.choice([1, 4], (self.count, 1))
+        share = np.where(rng.uniform(size=share.shape) < 0.5, share, 1 - share)
+        return first + share * (second - first)
+
+    def run(self, numbers: Numbers) -> list[tuple[np.ndarray, np.ndarray]]:
+        """Each steady state that is found, in rising order, with its eigenvalues."""
+        start = np.asarray(self.balance.equations.variables(numbers))
+        scale, rng = np.abs(start).max() or np.float64(1), np.random.default_rng(0)
+        found: list[np.ndarray] = []
+        spectra, singular = [], 0
+        points, flows = self._scattered(start, scale, rng), np.arange(self.count) % 2.0
+        for _ in range(4):
+            known = len(found)
+            ends, converged = map(np.asarray, self._converge(points, flows, scale, numbers))
+            for y in ends[converged]:
+                if found and alike(np.array(found), y, 1e-6).any():
+                    continue
+                eigenvalues = self.balance.eigenvalues(self._jacobian(y, numbers))
+                sizes = np.abs(eigenvalues)
+                # Where states merge, rounding leaves only the first few digits.
+                if sizes.size and sizes.min() <= 1e-7 * sizes.max():
+                    if found and alike(np.array(found), y, 1e-3).any():
+                        continue
+                    singular += sizes.min() <= 1e-13 * sizes.max()
+                found.append(y)
+                spectra.append(eigenvalues)
+            if singular > _MOST_SINGULAR:
+                raise ModelError(
+                    "The steady states are not isolated: they form a continuum, so where the model "
+                    "ends up depends on its path. Run it with method=js.ODE() instead."
+                )
+            if len(found) in (known, 1):
+                break
+            points, flows = self._between(found, rng), np.zeros(self.count)
+        return sorted(zip(found, spectra, strict=True), key=lambda pair: pair[0].tolist())
+
+
+def steady_states(
+    network: Network,
+    *,
+    params: Mapping[str, Any] | None = None,
+    initial: Mapping[str, Any] | None = None,
+    starts: int | None = None,
+) -> list[SteadyState]:
+    """The steady states with no negative amount and the start's conserved totals.
+
+    They are searched for from `starts` points, by default 512 and fewer for a large network, so
+    one can be missed. A state with an eigenvalue on the imaginary axis is not called stable.
+
+    >>> steady_states(Network("0 <-> X @ 6, 2"))
+    [SteadyState(X=3; stable)]
+    """
+    network = check_network(network).replace(params=params, initial=initial)
+    balance, numbers = Balance(network), numbers_of(network)
+    state = functools.partial(named_state, balance, numbers=numbers)
+    return [
+        SteadyState(state(y), is_stable(eigenvalues), eigenvalues)
+        for y, eigenvalues in Search(balance, starts).run(numbers)
+    ]
