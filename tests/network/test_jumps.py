@@ -1,0 +1,82 @@
+import dataclasses
+
+import jax
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import jaxsim as js
+from jaxsim.network.expression import Symbol
+from jaxsim.network.jumps import for_jumps
+from jaxsim.network.parser import parse
+from jaxsim.network.reaction import Step, parse_line
+
+STATE = {"A": 5.0, "B": 3.0, "I": 2.0}
+
+
+def reversible(equation, law):
+    step = parse_line(f"{equation} ; {law}")[0]._replace(reversible=True)
+    return js.Network([step, "A + B + I -> 0 @ 0"], {"k": 2}, observables={"net": "A - B/k"})
+
+
+@pytest.mark.parametrize(
+    ("equation", "law", "expected"),
+    [
+        ("A -> B", "k*A - k*B", [10, 6]),
+        ("A -> B", "3*(k*(A - B/4)/(1 + A + B))", [10 / 3, 0.5]),
+        ("A -> B", "-k*(B - A)", [10, 6]),
+        ("A -> B", "k*net", [10, 3]),
+        ("A -> B", "k*A*(1 - B/(4*A))", [10, 1.5]),
+        ("A -> B", "where(t < 1, A - B, A)", [5, 3]),
+        ("0 -> A", "k - 3*A", [2, 15]),
+        ("A -> 0", "k*(A - 1)", [10, 2]),
+        ("2 A -> B", "k*A*(A - 1)/2 - B", [20, 3]),
+        ("2 A -> 3 A", "A*(A - 1) - A*(A - 1)*(A - 2)/6", [20, 10]),
+        ("2 A -> B", "k*A*(A - 1)/2", [20]),
+        ("2 A -> 0", "k*(A^2 - A)", [40]),
+        ("A -> B", "k*A*(1 - I/(k + I))", [5]),
+        ("A -> B", "max(A - B, 0) + (A - B)^2", [6]),
+    ],
+)
+def test_net_laws_are_split(equation, law, expected):
+    network = reversible(equation, law)
+    jumping = network.restructured(for_jumps(network))
+    assert_allclose(jumping.propensities(STATE)[:-1], expected)
+    drifts = (net.stoichiometry @ net.propensities(STATE) for net in (network, jumping))
+    assert_allclose(*drifts)
+    assert not any(step.reversible for step in jumping.reactions)
+    assert for_jumps(network.replace(params={"k": 3})) is jumping.structure
+
+
+@pytest.mark.parametrize(
+    "law", ["log(A/B)", "(A - B)^3", "tanh(A - B)", "(A - B)*(k - B)", "A - k"]
+)
+def test_laws_that_cannot_be_split(law):
+    with pytest.raises(js.ModelError, match=r"cannot be split.*js\.ODE"):
+        for_jumps(reversible("A -> B", law))
+
+
+def test_constant_coefficients_are_folded_and_guarded():
+    step = Step((), (("A", parse("2*n")),), law=parse("k"))
+    network = js.Network([step], {"n": 1.5, "k": 7})
+    folded = network.restructured(for_jumps(network))
+    assert folded.reactions[0].products == (("A", 3.0),)
+    assert folded.propensities([0]) == 7
+    assert np.isnan(folded.replace(params={"n": 2}).propensities([0]))
+    assert for_jumps(network.replace(params={"n": -1})).reactions[0].reactants == (("A", 2.0),)
+
+    loaded = network.restructured(dataclasses.replace(network.structure, nominal=(("n", 1.5),)))
+    assert jax.jit(lambda net: for_jumps(net).reactions[0].products[0][1])(loaded) == 3
+
+
+@pytest.mark.parametrize(
+    ("network", "words"),
+    [
+        (js.Network("A -> 0.5 B @ 1"), "0.5 of 'B'"),
+        (js.Network("A -> 0 @ k", {"k": 1}, derivatives={"k": "1"}), "'k' follows a rate rule"),
+        (js.Network([Step((), (("A", Symbol("A")),), law=parse(1))]), "changes during a run"),
+    ],
+)
+def test_refusals(network, words):
+    with pytest.raises(js.ModelError, match=words):
+        for_jumps(network)
