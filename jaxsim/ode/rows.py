@@ -168,7 +168,7 @@ class _Program(lockstep.Program):
         (count, given, place), times = state, chain.buffer("times")
         place, row = self._course(given).go_to(times[count], place, self.job.names)
         chain.buffer("saved").write(count, list(row), stride=times.width)
-        return (count + 1, given, place), count + 1 == times.width
+        return (count + 1, given, place), count + 1 < times.width
 
     def finish(self, chain: lockstep.Chain, state: Any) -> Value:
         last = self._course(state[1]).last(state[2])
