@@ -3,7 +3,7 @@
 import jax
 
 from jaxsim import models, ode
-from jaxsim.ensemble import simulate
+from jaxsim.ensemble import first_passage, simulate, statistics, trace
 from jaxsim.errors import EngineWarning, ModelError, SimulationError
 from jaxsim.formats import load
 from jaxsim.methods import (
@@ -18,7 +18,41 @@ from jaxsim.methods import (
 )
 from jaxsim.network import Event, Interpolated, Network, Reaction, Steps
 from jaxsim.ode import ODE
-from jaxsim.results import Ensemble, Final, Status, open
+from jaxsim.results import Ensemble, Final, FirstPassage, Statistics, Status, Trace, open
 
 # A scoped switch does not survive a caller's jit, grad or vmap, and float32 stalls the clock.
 jax.config.update("jax_enable_x64", True)
+
+__all__ = [
+    "ODE",
+    "Direct",
+    "EngineWarning",
+    "Ensemble",
+    "Event",
+    "Final",
+    "FirstPassage",
+    "FirstReaction",
+    "FixedStep",
+    "Hybrid",
+    "Interpolated",
+    "Langevin",
+    "ModelError",
+    "Network",
+    "NextReaction",
+    "Reaction",
+    "Rejection",
+    "SimulationError",
+    "Statistics",
+    "Status",
+    "Steps",
+    "TauLeap",
+    "Trace",
+    "first_passage",
+    "load",
+    "models",
+    "ode",
+    "open",
+    "simulate",
+    "statistics",
+    "trace",
+]

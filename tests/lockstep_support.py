@@ -15,14 +15,15 @@ class Apply(lockstep.Program):
     arity: int
 
     def start(self, chain):
-        return ()
+        arguments = [chain.buffer(f"in{i}")[0] for i in range(self.arity)]
+        shapes = jax.tree.leaves(jax.eval_shape(self.function, *arguments))
+        return arguments, [jnp.zeros(shape.shape, shape.dtype) for shape in shapes]
 
     def advance(self, chain, state):
-        return state, np.True_
+        return (state[0], jax.tree.leaves(self.function(*state[0]))), np.False_
 
     def finish(self, chain, state):
-        arguments = [chain.buffer(f"in{i}")[0] for i in range(self.arity)]
-        for i, result in enumerate(jax.tree.leaves(self.function(*arguments))):
+        for i, result in enumerate(state[1]):
             chain.buffer(f"out{i}").write(0, list(jnp.ravel(result)))
         return np.False_
 

@@ -18,8 +18,8 @@ def solve(network, times, names=None, method=None, t0=0.0, **options):
 def roadrunner_course(path, times, selections):
     """What libRoadRunner makes of a file, by selection."""
     runner = pytest.importorskip("roadrunner").RoadRunner(str(path))
-    runner.integrator.relative_tolerance = 1e-11
-    runner.integrator.absolute_tolerance = 1e-18
+    runner.integrator.relative_tolerance = 1e-10
+    runner.integrator.absolute_tolerance = 1e-14
     runner.integrator.maximum_num_steps = 10**6
     table = runner.simulate(times=list(times), selections=list(selections))
     return dict(zip(selections, np.asarray(table).T, strict=True))

@@ -18,7 +18,7 @@ from jaxsim.ensemble.state import Observer, State
 from jaxsim.ensemble.stops import follow_inputs, make_stop, snapped, watched
 from jaxsim.ensemble.windows import blank_window, calls_for_a_stop
 from jaxsim.lockstep import Chain, Scalar, for_range, loop, select, until_stalled, when
-from jaxsim.lockstep.random import uniform
+from jaxsim.lockstep.random import Stream, uniform
 from jaxsim.methods.firing import DELAYS, Chosen, failing, fire
 from jaxsim.methods.kinetics import Kinetics, is_valid
 from jaxsim.methods.method import Exact, Method, Proposal, Scratch
@@ -34,7 +34,9 @@ class _Moving(NamedTuple):
     position: Position
     seen: Any
     horizon: Scalar
-    arrival: Scalar  # the counts are known to hold until just before then
+    arrival: Scalar
+    stream: Stream  # as of the chain's last move; the position's runs on regardless
+    gate: Scalar  # -inf once the chain has stalled, else 0: a mask would be slower to carry
 
 
 @dataclasses.dataclass(frozen=True)
@@ -119,27 +121,34 @@ class Driver(lockstep.Program):
             next_save=chain.buffer("times")[0],
             stopped_at=t0,
             horizon=jnp.maximum(t0, resumed.clock),
-            due=np.True_,
+            arrival=t0,
             undisturbed=resumed.undisturbed,
-            ended=np.False_,
+            passed=np.False_,
             detail=np.int32(0),
             watchdog=failures.first_watchdog(self.method, t0, max_firings),
         )
 
-    def advance(self, chain: Chain, state: State) -> tuple[State, Scalar]:
-        def stop(state: State) -> State:
-            state = make_stop(self.system, self.method, self.queue, chain, state)
-            at_stop = state.position._replace(now=state.stopped_at)
-            seen = self.observer.moved(chain, state.seen, at_stop, state.setting, None, np.True_)
-            return state._replace(seen=seen)
+    def prepare(self, chain: Chain, state: State) -> State:
+        state = make_stop(self.system, self.method, self.queue, chain, state)
+        at_stop = state.position._replace(now=state.stopped_at)
+        seen = self.observer.moved(chain, state.seen, at_stop, state.setting, None, np.True_)
+        return state._replace(seen=seen)
 
-        state = when(state.due, stop, state, rare=self.system.has_stops)
+    def advance(self, chain: Chain, state: State) -> tuple[State, Scalar]:
         take = self._firing if isinstance(self.method, Exact) else self._step
-        start = _Moving(state.position, state.seen, state.horizon, state.horizon)
+        start = _Moving(
+            state.position,
+            state.seen,
+            state.horizon,
+            state.arrival,
+            state.position.stream,
+            np.float64(0),
+        )
         end, moved = until_stalled(functools.partial(take, chain, state), start)
-        state = state._replace(position=end.position, seen=end.seen, horizon=end.horizon)
-        state = when(~moved, functools.partial(self._pause, chain, end.arrival), state, rare=True)
-        return state, state.ended
+        position = end.position._replace(stream=end.stream)
+        return state._replace(
+            position=position, seen=end.seen, horizon=end.horizon, arrival=end.arrival
+        ), moved
 
     def _clearance(
         self, kinetics: Kinetics, state: State, moving: _Moving
@@ -156,21 +165,20 @@ class Driver(lockstep.Program):
             horizon = jnp.where(alarm, jnp.maximum(position.now, state.stopped_at), horizon)
         if system.delayed:
             horizon = jnp.where(position.pending.due < horizon, position.pending.due, horizon)
-        free = (position.fault == Status.OK) & ~state.ended
+        free = (position.fault == Status.OK) & ~state.passed
         return horizon, free & (method.work(position) < state.watchdog.limit)
 
-    def _firing(self, chain: Chain, state: State, moving: _Moving) -> tuple[_Moving, Scalar]:
-        system, method, position = self.system, self.method, moving.position
+    def _firing(
+        self, chain: Chain, state: State, moving: _Moving, moved: Scalar
+    ) -> tuple[_Moving, Scalar]:
+        system, method = self.system, self.method
         assert isinstance(method, Exact)
         kinetics = Kinetics(system, state.setting)
         horizon, free = self._clearance(kinetics, state, moving)
-        proposal = method.propose(kinetics, position)
-        last = select(
-            horizon <= state.next_save,
-            horizon - 2.0**-53 * jnp.abs(horizon) - 1e-300,
-            state.next_save,
-        )
-        go = free & (proposal.time <= last)
+        proposal = method.propose(kinetics, moving.position)
+        before_horizon = horizon - 2.0**-53 * jnp.abs(horizon) - 1e-300
+        last = jnp.where(horizon <= state.next_save, before_horizon, state.next_save)
+        go = proposal.time <= jnp.where(free, last, -np.inf) + moving.gate
 
         def carry_out(carry: tuple[Position, Any], go: Scalar) -> tuple[Position, Any]:
             position, seen = carry
@@ -179,23 +187,35 @@ class Driver(lockstep.Program):
                 taken, kept, possible = _thinned(kinetics, position, proposal)
                 position = failing(position, fires & ~possible, Status.BAD_PROPENSITY)
                 fires &= kept
-            now, stream = select(go, (taken.time, taken.stream), (position.now, position.stream))
-            position = position._replace(now=now, stream=stream)
+                taken = taken._replace(accepted=proposal.accepted & kept)
+            position = position._replace(
+                now=jnp.where(go, taken.time, position.now), stream=taken.stream
+            )
             position = fire(system, state.setting, position, taken.reaction, fires)
             position = method.commit(kinetics, position, taken)
             return position, self.observer.moved(
                 chain, seen, position, state.setting, taken.reaction, fires
             )
 
-        # Unrolled code masks what little it changes itself, which is cheaper than a branch.
-        carry = position, moving.seen
+        # Unrolled code masks what little it changes itself, so its next draws wait for nothing.
+        carry = moving.position, moving.seen
         if system.tabled:
             position, seen = when(go, functools.partial(carry_out, go=np.True_), carry)
         else:
             position, seen = carry_out(carry, go)
-        return _Moving(position, seen, horizon, proposal.time), go
+        arrival = jnp.where(moving.gate == 0, proposal.time, moving.arrival)
+        return _Moving(
+            position,
+            seen,
+            horizon,
+            arrival,
+            select(go, position.stream, moving.stream),
+            jnp.where(go, 0.0, -np.inf),
+        ), go
 
-    def _step(self, chain: Chain, state: State, moving: _Moving) -> tuple[_Moving, Scalar]:
+    def _step(
+        self, chain: Chain, state: State, moving: _Moving, moved: Scalar
+    ) -> tuple[_Moving, Scalar]:
         method: Any = self.method
         kinetics = Kinetics(self.system, state.setting)
         horizon, free = self._clearance(kinetics, state, moving)
@@ -209,11 +229,12 @@ class Driver(lockstep.Program):
             )
 
         position, seen = when(go, carry_out, (moving.position, moving.seen))
-        return _Moving(position, seen, horizon, just_after(position.now) + 1e-300), go
+        arrival = just_after(position.now) + 1e-300
+        return _Moving(position, seen, horizon, arrival, position.stream, moving.gate), go
 
-    def _pause(self, chain: Chain, arrival: Scalar, state: State) -> State:
-        """Sees to a stalled chain: saves, and finds out whether it has ended or come to a stop."""
-        times, now = chain.buffer("times"), state.position.now
+    def attend(self, chain: Chain, state: State) -> tuple[State, Scalar, Scalar]:
+        """Saves, and finds out whether the chain has ended or come to a stop."""
+        times, now, arrival = chain.buffer("times"), state.position.now, state.arrival
         is_stuck = (arrival != arrival) & (state.horizon > jnp.maximum(now, state.stopped_at))
         position = failing(state.position, is_stuck, Status.BAD_PROPENSITY)
         # A propensity may turn impossible at the very end: the times up to now still count.
@@ -225,7 +246,7 @@ class Driver(lockstep.Program):
         def can_save(carry: tuple[Scalar, ...]) -> Scalar:
             saved, time, fault = carry
             clear = (time < arrival) & (just_after(time) < horizon)
-            return clear & (saved < times.width) & (fault == Status.OK) & ~state.ended
+            return clear & (saved < times.width) & (fault == Status.OK) & ~state.passed
 
         def save(carry: tuple[Scalar, ...]) -> tuple[Scalar, ...]:
             saved, time, _ = carry
@@ -234,13 +255,13 @@ class Driver(lockstep.Program):
             return saved, times[jnp.minimum(saved, times.width - 1)], fault
 
         saved, next_save, fault = loop(can_save, save, (state.saved, state.next_save, fault))
-        done = (saved == times.width) | state.ended
+        done = (saved == times.width) | state.passed
         position = failing(position._replace(fault=fault), stuck & ~done, Status.BAD_PROPENSITY)
         due = (horizon <= just_after(next_save)) & (jnp.minimum(horizon, next_save) <= arrival)
-        state = state._replace(position=position, saved=saved, next_save=next_save, due=due)
+        state = state._replace(position=position, saved=saved, next_save=next_save)
         at_limit = ~done & ~due & (self.method.work(position) >= state.watchdog.limit)
         state = when(at_limit, functools.partial(failures.look, self.system, chain), state)
-        return state._replace(ended=done | (state.position.fault != Status.OK))
+        return state, done | (state.position.fault != Status.OK), due
 
     def finish(self, chain: Chain, state: State) -> Scalar:
         self.observer.finish(chain, state)

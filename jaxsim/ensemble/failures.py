@@ -15,7 +15,6 @@ from jaxsim.methods.method import Exact, Method
 from jaxsim.methods.system import System
 from jaxsim.network.event_queue import EventQueue
 from jaxsim.network.expression import Symbol, show_number
-from jaxsim.network.intervals import Interval
 from jaxsim.results.status import Status
 
 _FIRST_LOOK = 1 / 256  # of max_firings
@@ -57,51 +56,38 @@ class _Report(NamedTuple):
     point: Any
     chain: Any
     max_firings: Any
-    reaction: Any  # the first with an impossible propensity, or else the fastest
-    propensity: Any
 
 
 def report_width(system: System) -> int:
-    return len(_Report._fields) + system.species_count
+    return len(_Report._fields) + system.species_count + 2 * system.reaction_count
 
 
 def write_report(system: System, chain: Chain, state: State) -> None:
+    """A `_Report`, the counts, the propensities, and the constants that were checked once."""
     position, kinetics = state.position, Kinetics(system, state.setting)
-
-    def blame(j: Scalar, rate: Interval, worst: tuple[Scalar, Scalar]) -> tuple[Scalar, Scalar]:
-        worse = is_valid(worst[1]) & (~is_valid(rate.high) | (rate.high > worst[1]))
-        return jnp.where(worse, j, worst[0]), jnp.where(worse, rate.high, worst[1])
-
-    worst = kinetics.for_each(
-        system.counts(position), position.now, blame, (np.int64(0), np.float64(0))
+    point, first_chain = chain.buffer("place").read(0, 2)
+    number, max_firings = first_chain + chain.number, chain.buffer("span")[1]
+    head = _Report(position.fault, state.detail, position.now, point, number, max_firings)
+    Buffer("report").write(0, head)
+    counts, rates = Buffer("report", len(head)), Buffer("report", len(head) + system.species_count)
+    system.for_each_species(position, lambda i, count, _: counts.write(i, [count]), None)
+    kinetics.for_each(
+        system.counts(position), position.now, lambda j, rate, _: rates.write(j, [rate.high]), None
     )
     for j, constant in ({} if system.tabled else kinetics.fixed_constants()).items():
-        worst = blame(
-            np.int64(j), Interval(constant, jnp.where(is_valid(constant), 0.0, constant)), worst
-        )
-    point, first_chain = chain.buffer("place").read(0, 2)
-    max_firings = chain.buffer("span")[1]
-    head = _Report(
-        position.fault,
-        state.detail,
-        position.now,
-        point,
-        first_chain + chain.number,
-        max_firings,
-        *worst,
-    )
-    Buffer("report").write(0, head)
-    system.for_each_species(
-        position, lambda i, x, _: Buffer("report", len(head)).write(i, [x]), None
-    )
+        rates[system.reaction_count + j] = constant
 
 
 def explain(system: System, points: list[str], numbers: np.ndarray) -> NoReturn:
     """Raises from a kernel's report. `points` describes each point of a sweep."""
     report = _Report(*numbers[: len(_Report._fields)])
     structure = system.structure
-    counts = dict(zip(structure.species, numbers[len(report) :], strict=True))
-    reaction = structure.reactions[int(report.reaction)] if structure.reactions else None
+    amounts, rates = np.split(numbers[len(report) :], [system.species_count])
+    counts = dict(zip(structure.species, amounts, strict=True))
+    # The first reaction with an impossible propensity, or else the fastest.
+    blame = np.where(is_valid(rates), rates * (np.arange(rates.size) < rates.size / 2), np.inf)
+    worst = int(blame.argmax()) if rates.size else 0
+    reaction = structure.reactions[worst % len(structure.reactions)] if rates.size else None
     laws = list(reaction.expressions()) if reaction else []
     involved = {node.name for node in structure.nodes(laws) if isinstance(node, Symbol)}
     involved |= set(dict(reaction.reactants)) if reaction else set()
@@ -114,7 +100,7 @@ def explain(system: System, points: list[str], numbers: np.ndarray) -> NoReturn:
     else:
         cause = _CAUSES[status].format(
             reaction=reaction,
-            propensity=report.propensity,
+            propensity=rates[worst] if rates.size else 0.0,
             largest=largest,
             culprit=(impossible or [largest])[0],
             limit=report.max_firings,

@@ -36,8 +36,7 @@ class Resumed(NamedTuple):
 def read(system: System, chain: Chain, max_pending: int) -> Resumed:
     """In the kernel: what `inputs` gave."""
     clock, undisturbed, reseeded, failed = chain.buffer("resumed").read(0, 4)
-    point, first_chain = chain.buffer("place").read(0, 2)
-    fresh = stream_for(chain.buffer("key").read(0, 2), point, first_chain + chain.number)
+    fresh = stream_for(chain.buffer("key").read(0, 2), chain.buffer("place")[1] + chain.number)
     kept = chain.buffer("resumed.stream").read(0, 4)
     stream = Stream(*(jnp.where(reseeded > 0, a ^ b, b) for a, b in zip(fresh, kept, strict=True)))
     fault = jnp.where(failed > 0, np.int32(Status.SOLVER_FAILED), np.int32(Status.OK))

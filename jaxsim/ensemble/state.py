@@ -25,9 +25,9 @@ class State(NamedTuple):
     next_save: Scalar
     stopped_at: Scalar
     horizon: Scalar  # the next stop
-    due: Scalar  # whether the chain has reached it
+    arrival: Scalar  # the counts are known to hold until just before then
     undisturbed: Scalar  # whether that stop changes nothing, so that the next firing stands
-    ended: Scalar
+    passed: Scalar  # whether the condition of a first passage holds
     detail: Scalar  # of a fault
     watchdog: Watchdog
 

@@ -1,7 +1,6 @@
 """What happens at a stop: inputs move on, delayed reactions end, and events run."""
 
-import dataclasses
-from collections.abc import Mapping
+from collections import ChainMap
 from typing import Any
 
 import jax.numpy as jnp
@@ -36,33 +35,6 @@ def snapped(amount: Scalar, fractional: bool) -> tuple[Scalar, Scalar]:
 def watched(system: System, queue: EventQueue, events: Any) -> Watched:
     conditions = list(zip(queue.triggers, queue.seen(events), strict=True))
     return conditions if system.passage is None else [*conditions, (system.passage, np.False_)]
-
-
-@dataclasses.dataclass(frozen=True)
-class _Draft:
-    """Entries with some changed, as `EventQueue.settle` wants them, while memory stays as it is."""
-
-    base: Any
-    changes: Mapping[int, Scalar]
-    place: int = 0
-
-    def __getitem__(self, place: int) -> Scalar:
-        return self.changes[place] if place in self.changes else self.base[place]
-
-    @property
-    def at(self) -> Any:
-        return _Places(self)
-
-    def set(self, value: Scalar) -> "_Draft":
-        return _Draft(self.base, {**self.changes, self.place: value})
-
-
-@dataclasses.dataclass(frozen=True)
-class _Places:
-    draft: _Draft
-
-    def __getitem__(self, place: int) -> _Draft:
-        return dataclasses.replace(self.draft, place=place)
 
 
 def _piece(course: Buffer, t: Scalar) -> tuple[Line, Scalar]:
@@ -109,8 +81,8 @@ def _run_events(system: System, queue: EventQueue, state: State) -> State:
     counts, values, extras = system.counts(position), system.values(setting), system.extras(setting)
     settled = queue.settle(
         state.events,
-        _Draft(counts, {}),
-        _Draft(values, {}),
+        ChainMap({}, counts),
+        ChainMap({}, values),
         position.now,
         lambda amounts, values, t: Scope(system.structure, amounts, values, extras, t),
         position.stream,
@@ -118,12 +90,12 @@ def _run_events(system: System, queue: EventQueue, state: State) -> State:
     )
     position = failing(position._replace(stream=settled.rng), settled.status != 0, Status.BAD_EVENT)
     amounts = {}
-    for place, amount in settled.amounts.changes.items():
+    for place, amount in settled.amounts.maps[0].items():
         amounts[place], possible = snapped(amount, system.fractional)
         position = failing(position, ~possible, Status.BAD_COUNT)
     return state._replace(
         position=position._replace(counts=system.assigned(counts, amounts)),
-        setting=setting._replace(values=system.assigned(values, settled.values.changes)),
+        setting=setting._replace(values=system.assigned(values, settled.values.maps[0])),
         events=settled.state,
         detail=settled.event * EVENT_FAULTS + settled.status,
     )
@@ -172,7 +144,6 @@ def make_stop(
         setting=kinetics.setting,
         stopped_at=t,
         horizon=horizon,
-        due=np.False_,
         undisturbed=np.False_,
-        ended=np.False_ if system.passage is None else jnp.asarray(scope.truth(system.passage)),
+        passed=np.False_ if system.passage is None else jnp.asarray(scope.truth(system.passage)),
     )

@@ -19,7 +19,7 @@ from jaxsim.ensemble.state import Observer
 from jaxsim.ensemble.stops import snapped
 from jaxsim.errors import ModelError, suggest
 from jaxsim.lockstep import resources
-from jaxsim.lockstep.random import key_words
+from jaxsim.lockstep.random import key_for, key_words
 from jaxsim.methods import Direct, Rejection
 from jaxsim.methods.method import Method
 from jaxsim.methods.system import System, tree_shape
@@ -70,6 +70,14 @@ def whole_number(value: Any, name: str, least: int) -> int:
     return int(number)
 
 
+def end_time(value: Any, name: str) -> Value:
+    """One time, as the only one to save."""
+    time = as_floats(value, name)
+    if time.ndim:
+        raise ModelError(f"{name} is one time, not an array.")
+    return time[None]
+
+
 def default_method(network: Network) -> Method:
     structure = network.structure
     small = len(structure.reactions) <= MOST_FOR_DIRECT and not Direct().is_tabled(structure)
@@ -108,7 +116,7 @@ class Study:
         return Sweep(tuple(self.grid.axes), tuple(self.grid.axes.values()))
 
     def origin(self, engine: str) -> Origin:
-        return Origin(self.network, self.swept, self.key, self.method, engine)
+        return Origin(self.network, self.swept, self.t0, self.key, self.method, engine)
 
     def shaped(self, array: Value, *tail: int) -> Value:
         """A kernel's (points, rows, width) output as (*sweep, rows, *tail)."""
@@ -140,7 +148,7 @@ class Study:
         found = {
             "times": row(self.times),
             "span": row(self.t0, np.float64(self.max_firings)),
-            "key": row(self.key),
+            "key": key_for(self.key, np.arange(self.points))[:, None],
             "place": place[:, None],
             "values": grid.values,
             "amounts": grid.amounts,
@@ -248,7 +256,8 @@ def _resumed_grid(network: Network, final: Final, grid: Grid, overridden: set[st
     return Grid(grid.axes, values, final.amounts.reshape(*rows, len(final.species)))
 
 
-def prepare(network: Any, times: Any, options: Mapping[str, Any]) -> Study:
+def prepare(network: Any, times: Any, options: Mapping[str, Any], sampler: str = "") -> Study:
+    """`sampler` names the calling function, if it takes only random methods."""
     for name in options.keys() - Options.__annotations__.keys():
         raise ModelError(f"There is no argument {name!r}. {suggest(name, Options.__annotations__)}")
     given = {name: value for name, value in options.items() if value is not None}
@@ -258,6 +267,8 @@ def prepare(network: Any, times: Any, options: Mapping[str, Any]) -> Study:
         raise ModelError(
             f"method must be an object such as js.Direct() or js.TauLeap(), not {method!r}."
         )
+    if sampler and isinstance(method, ODE):
+        raise ModelError(f"{sampler} is for random methods. Pass js.ODE() to js.simulate.")
     if given.get("on_failure", "raise") not in ("raise", "flag"):
         raise ModelError(f"on_failure must be 'raise' or 'flag', not {given['on_failure']!r}.")
     max_firings = given.get("max_firings", 1e9)

@@ -66,8 +66,9 @@ class Batch:
     def memory(self, xp: Any) -> Arrays:
         """A launch's first memory. With JAX, what need not be cleared is left as a shape."""
         blank = np.empty if xp is np else jax.ShapeDtypeStruct
+        zeros = _aligned_zeros if xp is np else xp.zeros
         memory = jax.tree.map(
-            lambda array: xp.zeros(array.shape, array.dtype), _workspace(self.engine, self.workers)
+            lambda array: zeros(array.shape, array.dtype), _workspace(self.engine, self.workers)
         )
         for name, output in self.outputs:
             make = xp.zeros if output.summed or output.zeroed else blank
@@ -81,6 +82,14 @@ class Batch:
             array = memory[name].reshape(self._shape(output))
             found[name] = array.sum(0)[:, None] if output.summed else array
         return found
+
+
+def _aligned_zeros(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    """On cache lines of their own, which vectors do not straddle and threads do not share."""
+    size = math.prod(shape) * dtype.itemsize
+    room = np.zeros(size + 128, np.uint8)
+    start = -room.ctypes.data % 64
+    return room[start : start + size].view(dtype).reshape(shape)
 
 
 @functools.lru_cache(maxsize=128)

@@ -6,6 +6,7 @@ import threading
 import warnings
 from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
 
 from jaxsim.errors import EngineWarning, ModelError
@@ -44,16 +45,16 @@ def fused(task: Task, platform: str, narrow: bool = False) -> Engine | str:
 
 @dataclasses.dataclass(frozen=True)
 class SelfTest(Program):
-    """Chain i writes the square root of i, in the second round of its life."""
+    """Chain i writes the square root of i."""
 
     def start(self, chain: Chain) -> Scalar:
-        return np.False_
+        return chain.number * 1.0
 
     def advance(self, chain: Chain, state: Scalar) -> tuple[Scalar, Scalar]:
-        return np.True_, state
+        return jnp.sqrt(state), np.False_
 
     def finish(self, chain: Chain, state: Scalar) -> Scalar:
-        chain.buffer("roots")[0] = (chain.number * 1.0) ** 0.5
+        chain.buffer("roots")[0] = state
         return np.False_
 
 

@@ -12,24 +12,13 @@ from typing import Any
 import llvmlite.binding as llvm
 import numpy as np
 
-from jaxsim.errors import ModelError
 from jaxsim.lockstep.batch import UNBOUNDED
 from jaxsim.lockstep.engine import Arrays
 from jaxsim.lockstep.fused import FusedEngine
 from jaxsim.lockstep.program import ABORTED, Task
+from jaxsim.lockstep.resources import thread_count
 
 _LAUNCH_SECONDS = 0.02  # short enough for Ctrl-C, long enough that relaunching is free
-
-
-def thread_count() -> int:
-    """JAXSIM_THREADS, or else the cores that this process may use."""
-    setting = os.environ.get("JAXSIM_THREADS")
-    if setting is None:
-        affinity = getattr(os, "sched_getaffinity", None)
-        return len(affinity(0)) if affinity else os.cpu_count() or 1
-    if not setting.isdecimal() or int(setting) < 1:
-        raise ModelError(f"JAXSIM_THREADS must be a positive whole number, not {setting!r}.")
-    return int(setting)
 
 
 @functools.cache

@@ -27,9 +27,13 @@ def multiply_add(a: Scalar, b: Scalar, c: Scalar) -> Scalar:
 
 
 def polynomial(x: Scalar, coefficients: Sequence[float]) -> Scalar:
-    """Horner's rule, lowest power first."""
-    terms = np.array(coefficients, x.dtype)
-    return functools.reduce(lambda total, term: multiply_add(total, x, term), terms[::-1])
+    """Lowest power first, by Estrin's scheme: its products do not wait for each other."""
+    terms = list(np.array(coefficients, x.dtype))
+    while len(terms) > 1:
+        pairs = zip(terms[::2], terms[1::2], strict=False)
+        terms = [multiply_add(high, x, low) for low, high in pairs] + terms[len(terms) // 2 * 2 :]
+        x = x * x
+    return terms[0]
 
 
 def _bits(x: Scalar) -> Scalar:

@@ -10,23 +10,22 @@ import numpy as np
 from jax import lax
 from llvmlite import ir
 
-from jaxsim.lockstep.arrays import unrolled
 from jaxsim.lockstep.builder import (
     I32,
     I64,
     POINTER,
     Builder,
+    Unsupported,
     Value,
     constant,
     is_vector,
     scalar_type,
 )
-from jaxsim.lockstep.builder import Unsupported
 from jaxsim.lockstep.elementwise import convert
 from jaxsim.lockstep.lane import Lanes, Scalar, State
 from jaxsim.lockstep.lowering import Lowering
 from jaxsim.lockstep.program import Task
-from jaxsim.lockstep.unstable import Equation, Jaxpr, Primitive, opened
+from jaxsim.lockstep.unstable import Equation, Jaxpr, Primitive
 
 _LONGEST_ARRAY = 1024
 _TOKEN = np.dtype(np.int8)
@@ -41,8 +40,8 @@ def _primitive(name: str) -> Callable[..., list[Scalar]]:
     return primitive.bind
 
 
-_OWN_PRIMITIVES = "size", "read", "write", "take", "count", "rare"
-_size, _read, _write, _take, _count, _rare = map(_primitive, _OWN_PRIMITIVES)
+_OWN_PRIMITIVES = "size", "read", "write", "recall", "keep", "take", "count", "rare"
+_size, _read, _write, _recall, _keep, _take, _count, _rare = map(_primitive, _OWN_PRIMITIVES)
 
 
 class _RecordingLanes(Lanes):
@@ -50,6 +49,9 @@ class _RecordingLanes(Lanes):
 
     def __init__(self, task: Task) -> None:
         self.task, self.memory = task, _TOKEN.type(0)
+        with self.in_force():
+            self.blanks, self.tree = jax.tree.flatten(task.blank_registers(self))
+        self.first_slots = np.cumsum([0, *(blank.size for blank in self.blanks)]).tolist()
 
     @property
     def burst(self) -> Scalar:  # type: ignore[override]
@@ -74,6 +76,25 @@ class _RecordingLanes(Lanes):
             self.memory, index, stride, *values, name=name, add=add, results=(_TOKEN,)
         )
 
+    def recall(self) -> Any:
+        dtypes = tuple(blank.dtype for blank in self.blanks for _ in range(blank.size))
+        cells = _recall(self.memory, results=dtypes)
+        return self.tree.unflatten(
+            jnp.array(cells[first : first + blank.size], blank.dtype).reshape(blank.shape)
+            if blank.ndim
+            else cells[first]
+            for blank, first in zip(self.blanks, self.first_slots, strict=False)
+        )
+
+    def keep(self, registers: Any, recalled: Any) -> None:
+        cells: dict[int, Scalar] = {}
+        leaves = self.tree.flatten_up_to(registers), self.tree.flatten_up_to(recalled)
+        for new, old, blank, first in zip(*leaves, self.blanks, self.first_slots, strict=False):
+            if new is not old:
+                new = lax.convert_element_type(new, blank.dtype)
+                cells |= enumerate(new.ravel() if blank.ndim else [new], start=first)
+        (self.memory,) = _keep(self.memory, *cells.values(), slots=tuple(cells), results=(_TOKEN,))
+
     def take(self, amount: Scalar) -> Scalar:
         self.memory, ticket = _take(self.memory, amount, results=(_TOKEN, np.dtype(np.int64)))
         return ticket
@@ -94,15 +115,16 @@ class _RecordingLanes(Lanes):
 
 
 @functools.lru_cache(maxsize=16)
-def trace(task: Task) -> Jaxpr:
-    """A jaxpr from a lane's registers to their new values and a token."""
+def trace(task: Task) -> tuple[Jaxpr, int]:
+    """A lane's jaxpr, which returns only a token, and the number of its registers."""
     lanes = _RecordingLanes(task)
 
-    def run(registers: Any) -> Any:
-        return task.run_lane(registers), jnp.asarray(lanes.memory)
+    def run() -> Any:
+        task.run_lane()
+        return lanes.memory
 
     with lanes.in_force():
-        return jax.make_jaxpr(run)(task.blank_registers(lanes))
+        return jax.make_jaxpr(run)(), lanes.first_slots[-1]
 
 
 def argument_names(task: Task) -> list[str]:
@@ -125,6 +147,9 @@ class Kernel:
         self.pointers = dict(zip(names, function.args, strict=False))
         for pointer in self.pointers.values():
             pointer.add_attribute("noalias")
+        function.attributes.add("nounwind")
+        if not gpu:
+            function.attributes.alignstack = 64  # or spilled vectors straddle cache lines
         self.worker = self._gpu_thread(function) if gpu else function.args[-1]
         self.sizes = {
             name: b.load_at(self.pointers["sizes"], I64(place), I64)
@@ -135,18 +160,10 @@ class Kernel:
         rules = {f"lane_{name}": getattr(self, f"_{name}") for name in _OWN_PRIMITIVES[:-1]}
         self.lowering = Lowering(b, rules)
 
-        jaxpr = trace(task)
-        registers = [var.aval for var in opened(jaxpr)[0].invars]
-        self.slots = sum(aval.size for aval in registers)
-        cells = iter(range(self.slots))
-        loaded = [
-            unrolled([self._restore(next(cells), a.dtype) for _ in range(a.size)], a.shape)
-            for a in registers
-        ]
-        cells = iter(range(self.slots))
-        for aval, result in zip(registers, self.lowering.emit(jaxpr, loaded), strict=False):
-            for value in result.flat:
-                self._keep(next(cells), aval.dtype, value)
+        jaxpr, self.slots = trace(task)
+        first_cell = b.mul(self.worker, I64(self.slots * lanes))
+        self.registers = b.address(self.pointers["registers"], first_cell, I64)
+        self.lowering.emit(jaxpr, [])
         b.ret_void()
 
     def _gpu_thread(self, function: ir.Function) -> Value:
@@ -158,22 +175,43 @@ class Kernel:
         )
         return self.b.add(self.b.mul(block, size), thread)
 
-    def _cell(self, slot: int, dtype: np.dtype) -> tuple[Value, np.dtype]:
-        """Where a register is kept between launches, and as what 8-byte type."""
-        row = self.b.add(self.b.mul(self.worker, I64(self.slots)), I64(slot))
-        address = self.b.address(
-            self.pointers["registers"], self.b.mul(row, I64(self.b.lanes)), I64
+    def _cell(self, slot: int, dtype: np.dtype) -> tuple[Value, Any, np.dtype]:
+        """Where a register is, with 8 bytes of room a lane; and its LLVM and NumPy types there."""
+        stored = np.dtype(np.int32) if dtype.kind == "b" else dtype
+        row = self.b.address(self.registers, I64(slot * self.lanes), I64)
+        return (
+            self.b.address(row, self.b.lane, scalar_type(stored)),
+            self.b.wide(scalar_type(stored)),
+            stored,
         )
-        return address, np.dtype(np.float64 if dtype.kind == "f" else np.int64)
 
-    def _restore(self, slot: int, dtype: np.dtype) -> Value:
-        address, stored = self._cell(slot, dtype)
-        value = self.b.load(address, typ=self.b.wide(scalar_type(stored)), align=8)
-        return convert(self.b, stored, value, dtype)
+    def _store(self, address: Value, value: Value, dtype: np.dtype) -> None:
+        """Stores a scalar, or the running lanes of a vector."""
+        if is_vector(value):
+            old = self.b.load(address, typ=value.type, align=dtype.itemsize)
+            value = self.b.choose(self.lowering.mask, value, old)
+        self.b.store(value, address, align=dtype.itemsize)
 
-    def _keep(self, slot: int, dtype: np.dtype, value: Value) -> None:
-        address, stored = self._cell(slot, dtype)
-        self.b.store(convert(self.b, dtype, self.b.spread(value), stored), address, align=8)
+    def _recall(self, equation: Equation, token: Value) -> list[Value]:
+        def load(slot: int, dtype: np.dtype) -> Value:
+            address, kind, stored = self._cell(slot, dtype)
+            return convert(self.b, stored, self.b.load(address, typ=kind, align=4), dtype)
+
+        wanted = self.lowering.live
+        return [
+            load(slot, var.aval.dtype) if var in wanted else None
+            for slot, var in enumerate(equation.outvars)
+        ]
+
+    def _keep(self, equation: Equation, token: Value, *values: Value) -> list[Value]:
+        for slot, var, value in zip(
+            equation.params["slots"], equation.invars[1:], values, strict=True
+        ):
+            address, _, stored = self._cell(slot, var.aval.dtype)
+            self._store(
+                address, self.b.spread(convert(self.b, var.aval.dtype, value, stored)), stored
+            )
+        return [token]
 
     def _entry(self, name: str, index: Value) -> Value:
         """The address of an entry, for the lane that scalar code runs for or else the first."""
@@ -215,11 +253,10 @@ class Kernel:
                 if equation.params["add"] and self.gpu and kind == "sum":
                     b.atomic_rmw(addition, address, value, "monotonic")
                     continue
-                old = b.load(address, typ=value.type, align=target.itemsize)
-                value = b.apply(addition, old, value) if equation.params["add"] else value
-                if is_vector(value):
-                    value = b.choose(self.lowering.mask, value, old)
-                b.store(value, address, align=target.itemsize)
+                if equation.params["add"]:
+                    old = b.load(address, typ=value.type, align=target.itemsize)
+                    value = b.apply(addition, old, value)
+                self._store(address, value, target)
             return []
 
         if kind == "scratch" and not any(map(is_vector, operands[:2])):

@@ -41,6 +41,14 @@ class Lanes(abc.ABC):
     ) -> None: ...
 
     @abc.abstractmethod
+    def recall(self) -> Any:
+        """The lane's registers: a pytree that lasts from launch to launch."""
+
+    @abc.abstractmethod
+    def keep(self, registers: Any, recalled: Any) -> None:
+        """Stores the leaves of `registers` that are not those of `recalled`."""
+
+    @abc.abstractmethod
     def take(self, amount: Scalar) -> Scalar:
         """Advances the counter that all lanes share, and returns where it stood."""
 
@@ -145,20 +153,21 @@ def for_range(
     )[1]
 
 
-def until_stalled(step: Callable[[State], tuple[State, Scalar]], state: State) -> tuple[State, Any]:
-    """Repeats `step`, which returns the state and whether it moved, until a pause is worth it.
+def until_stalled(
+    step: Callable[[State, Scalar], tuple[State, Scalar]], state: State
+) -> tuple[State, Scalar]:
+    """Repeats `state, moving = step(state, moving)` until a pause is worth it.
 
-    A lane that cannot move repeats its step in vain, so that step must leave its state alone.
-    Seeing to such lanes costs the others about two steps: they pause once that much is wasted.
-    Returns the state, and whether the last step moved.
+    A lane that has stopped moving takes its steps in vain, and they must leave its state alone.
+    Seeing to such lanes costs the others about a step: they pause once that much is wasted.
     """
     lanes = current()
-    patience = 2 * lanes.count(np.True_) - 1
+    patience = lanes.count(np.True_)
 
     def body(carry: tuple[Any, ...]) -> tuple[Any, ...]:
-        state, _, steps, wasted = carry
-        state, moved = step(state)
-        return state, moved, steps + 1, wasted + lanes.count(~moved)
+        state, moving, steps, wasted = carry
+        state, moving = step(state, moving)
+        return state, moving, steps + 1, wasted + lanes.count(~moving)
 
     start = state, np.True_, np.int32(0), np.int32(0)
     return lanes.together(lambda c: (c[2] < lanes.burst) & (c[3] < patience), body, start)[:2]

@@ -58,6 +58,7 @@ class Lowering:
         self.b, self.own_rules = builder, own_rules
         self.mask: Value = BIT(1)
         self.entries = 0
+        self.live: set[Any] = set()  # the variables that something reads
 
     def emit(self, closed: Jaxpr, operands: Sequence[Unrolled]) -> list[Unrolled]:
         jaxpr, known = opened(closed)
@@ -71,11 +72,21 @@ class Lowering:
         def read(var: Any) -> Unrolled:
             return constants(var.val, var.aval.dtype) if isinstance(var, Literal) else values[var]
 
-        for equation in _needed(jaxpr):
+        for equation in self._needed(jaxpr):
             results = self._equation(equation, [read(var) for var in equation.invars])
             results = results if isinstance(results, list) else [results]
             values.update(zip(equation.outvars, results, strict=True))
         return [read(var) for var in jaxpr.outvars]
+
+    def _needed(self, jaxpr: Jaxpr) -> list[Equation]:
+        """The equations that a result depends on. Writes count, since they return a token."""
+        self.live.update(var for var in jaxpr.outvars if not isinstance(var, Literal))
+        kept = []
+        for equation in reversed(jaxpr.eqns):
+            if equation.effects or not self.live.isdisjoint(equation.outvars):
+                kept.append(equation)
+                self.live.update(var for var in equation.invars if not isinstance(var, Literal))
+        return kept[::-1]
 
     def _account(self, aval: Any, work: int = 0) -> None:
         self.entries += max(aval.size - 1, work)
@@ -230,14 +241,3 @@ class Lowering:
             for column, result in zip(stacked, results[carried:], strict=True):
                 column[row, ...] = result
         return carry + stacked
-
-
-def _needed(jaxpr: Jaxpr) -> list[Equation]:
-    """The equations that a result depends on. Writes count, since they return a token."""
-    live = {var for var in jaxpr.outvars if not isinstance(var, Literal)}
-    kept = []
-    for equation in reversed(jaxpr.eqns):
-        if equation.effects or not live.isdisjoint(equation.outvars):
-            kept.append(equation)
-            live.update(var for var in equation.invars if not isinstance(var, Literal))
-    return kept[::-1]

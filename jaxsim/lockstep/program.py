@@ -3,12 +3,13 @@
 import abc
 import dataclasses
 import functools
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 
 from jaxsim.lockstep.lane import Buffer, Lanes, Scalar, current, only_if, when
 
@@ -46,7 +47,7 @@ class Chain(NamedTuple):
 class Program(abc.ABC):
     """The life of one chain, in JAX. Programs are hashable: kernels are cached by them.
 
-    Its state is a pytree of scalars and small arrays, which the fused engine keeps in registers.
+    Its state is a pytree of scalars and small arrays. Only `advance` runs in vector lanes.
     """
 
     @property
@@ -67,9 +68,17 @@ class Program(abc.ABC):
     @abc.abstractmethod
     def start(self, chain: Chain) -> Any: ...
 
-    @abc.abstractmethod
+    def prepare(self, chain: Chain, state: Any) -> Any:
+        """Runs after `start`, and whenever `attend` asks for it."""
+        return state
+
     def advance(self, chain: Chain, state: Any) -> tuple[Any, Scalar]:
-        """Does a bounded amount of work. Returns the state, and whether the chain has ended."""
+        """The hot part: a bounded amount of work. Also returns whether the chain can go on."""
+        return state, np.False_
+
+    def attend(self, chain: Chain, state: Any) -> tuple[Any, Scalar, Scalar]:
+        """Sees to a chain that cannot. Also returns whether it has ended, and whether to prepare."""
+        return state, np.True_, np.False_
 
     @abc.abstractmethod
     def finish(self, chain: Chain, state: Any) -> Scalar:
@@ -87,12 +96,15 @@ class Program(abc.ABC):
         return np.float64(0)
 
 
+_IDLE, _UNPREPARED, _MOVING, _STALLED, _ENDED = np.arange(5, dtype=np.int32)
+
+
 class Registers(NamedTuple):
     """All that a lane keeps between launches. It starts as zeros."""
 
-    retired: Scalar
+    retired: Scalar  # 1 once the queue is empty
     unfinished: Scalar  # chains taken from the queue but not done, for the progress bar
-    busy: Scalar
+    phase: Scalar
     chain: Chain
     ticket: Scalar
     tickets_end: Scalar
@@ -132,56 +144,82 @@ class Task:
         start = lanes.threaded(self.program.start)
         shapes = jax.eval_shape(lambda: start((chain, lanes.memory))[0])
         state = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), shapes)
-        return Registers(np.False_, np.float64(0), np.False_, chain, index, index, state)
+        return Registers(index, np.float64(0), _IDLE, chain, index, index, state)
 
-    def run_lane(self, registers: Registers) -> Registers:
+    def run_lane(self) -> None:
         """Runs chains from the queue until it is empty or the launch's budget is spent."""
         lanes, program = current(), self.program
         rows = lanes.size("rows")
-        total = lanes.size("jobs") * rows
+
+        def in_phase(
+            phase: Scalar, change: Callable[[Registers], Registers], rare: bool = False
+        ) -> None:
+            def run() -> None:
+                recalled = lanes.recall()
+                lanes.keep(change(recalled), recalled)
+
+            r = lanes.recall()
+            only_if((r.phase == phase) & (r.retired == 0), run, rare)
 
         def take_tickets(r: Registers) -> Registers:
             first = lanes.take(lanes.size("chunk"))
-            end = jnp.minimum(first + lanes.size("chunk"), total)
-            job = jnp.floor(first / jnp.maximum(rows, 1)).astype(np.int64)
-            return r._replace(
-                ticket=first, tickets_end=end, chain=Chain(job, first - job * rows - 1)
-            )
+            end = jnp.minimum(first + lanes.size("chunk"), lanes.size("jobs") * rows)
+            job, row = lax.div(first, rows), lax.rem(first, rows)
+            return r._replace(ticket=first, tickets_end=end, chain=Chain(job, row - 1))
 
         def begin(r: Registers) -> Registers:
             wraps = r.chain.row + 1 == rows
             chain = Chain(r.chain.job + wraps, jnp.where(wraps, 0, r.chain.row + 1))
             state = program.start(chain)
-            return r._replace(busy=np.True_, chain=chain, ticket=r.ticket + 1, state=state)
+            return r._replace(phase=_UNPREPARED, chain=chain, ticket=r.ticket + 1, state=state)
 
         def refill(r: Registers) -> Registers:
             r = when(r.ticket >= r.tickets_end, take_tickets, r)
             retired = r.ticket >= r.tickets_end
-            return when(~retired, begin, r._replace(retired=retired))
+            return when(~retired, begin, r._replace(retired=retired.astype(np.int64)))
+
+        def prepare(r: Registers) -> Registers:
+            return r._replace(phase=_MOVING, state=program.prepare(r.chain, r.state))
+
+        def advance(r: Registers) -> Registers:
+            state, moving = program.advance(r.chain, r.state)
+            return r._replace(phase=jnp.where(moving, _MOVING, _STALLED), state=state)
+
+        def attend(r: Registers) -> Registers:
+            state, ended, unprepared = program.attend(r.chain, r.state)
+            phase = jnp.where(ended, _ENDED, jnp.where(unprepared, _UNPREPARED, _MOVING))
+            return r._replace(phase=phase, state=state)
 
         def finish(r: Registers) -> Registers:
             def give_up(retired: Scalar) -> Scalar:
                 is_first = lanes.take(np.int64(ABORTED)) < ABORTED
                 only_if(is_first, lambda: program.report(r.chain, r.state))
-                return np.True_
+                return np.int64(1)
 
             retired = when(program.finish(r.chain, r.state), give_up, r.retired)
-            return r._replace(busy=np.False_, retired=retired)
+            return r._replace(phase=_IDLE, retired=retired)
 
-        def advance(r: Registers) -> Registers:
-            state, ended = program.advance(r.chain, r.state)
-            return when(ended, finish, r._replace(state=state), rare=True)
+        def get_moving() -> None:
+            in_phase(_STALLED, attend)
+            in_phase(_ENDED, finish)
+            in_phase(_IDLE, refill)
+            in_phase(_UNPREPARED, prepare)
 
-        def one_round(carry: tuple[Scalar, Registers]) -> tuple[Scalar, Registers]:
-            rounds, r = carry
-            r = when(~(r.busy | r.retired), refill, r)
-            return rounds + 1, when(r.busy, advance, r)
+        def one_round(rounds: Scalar) -> Scalar:
+            r = lanes.recall()
+            only_if((r.phase != _MOVING) & (r.retired == 0), get_moving, rare=True)
+            in_phase(_MOVING, advance)
+            return rounds + 1
 
-        def unspent(carry: tuple[Scalar, Registers]) -> Scalar:
-            return (carry[0] < lanes.size("budget")) & (lanes.count(~carry[1].retired) > 0)
+        def unspent(rounds: Scalar) -> Scalar:
+            return (rounds < lanes.size("budget")) & (lanes.count(lanes.recall().retired == 0) > 0)
 
-        _, r = lanes.together(unspent, one_round, (np.int64(0), registers))
-        left = when(
-            r.busy, lambda _: 1.0 - program.progress(r.chain, r.state), np.float64(0), rare=True
-        )
-        return r._replace(unfinished=left + jnp.maximum(r.tickets_end - r.ticket, 0))
+        def take_stock() -> None:
+            r = lanes.recall()
+            left = when(
+                r.phase != _IDLE, lambda _: 1.0 - program.progress(r.chain, r.state), np.float64(0)
+            )
+            lanes.keep(r._replace(unfinished=left + jnp.maximum(r.tickets_end - r.ticket, 0)), r)
+
+        lanes.together(unspent, one_round, np.int64(0))
+        only_if(lanes.recall().phase >= _IDLE, take_stock, rare=True)

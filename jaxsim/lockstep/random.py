@@ -61,12 +61,16 @@ def key_words(seed: Any) -> Any:
     raise ModelError(f"seed must be a whole number or one JAX key, not {repr(seed)[:60]}.")
 
 
-def stream_for(key: Any, job: Scalar, chain: Scalar) -> Stream:
-    """The stream of one chain, from Threefry of its job and all 64 bits of its number."""
-    own = _threefry(key, job.astype(u32), (chain >> 32).astype(u32))
-    return Stream(
-        *_threefry(own, chain.astype(u32), u32(0)), *_threefry(own, chain.astype(u32), u32(1))
-    )
+def key_for(key: Any, job: Any) -> Any:
+    """The key of each job, with its two words along the last axis."""
+    xp = jnp if isinstance(key, jax.Array) else np
+    return xp.stack(threefry(key[:, None], job.astype(u32), u32(0)), -1)
+
+
+def stream_for(key: Any, chain: Scalar) -> Stream:
+    """The stream of one chain, from Threefry of all the bits of its number."""
+    low, high = chain.astype(u32), (chain >> 32).astype(u32) << u32(1)
+    return Stream(*_threefry(key, low, high), *_threefry(key, low, high | u32(1)))
 
 
 def scrambled(stream: Stream) -> Stream:

@@ -6,7 +6,7 @@ from typing import Any
 
 import jax
 
-from jaxsim.errors import SimulationError
+from jaxsim.errors import ModelError, SimulationError
 from jaxsim.lockstep.unstable import backends_are_initialized, default_devices
 
 _forked_from_jax = False
@@ -34,6 +34,17 @@ def devices() -> list[Any]:
 
 def local_device() -> Any:
     return next(device for device in devices() if device.process_index == jax.process_index())
+
+
+def thread_count() -> int:
+    """JAXSIM_THREADS, or else the cores that this process may use."""
+    setting = os.environ.get("JAXSIM_THREADS")
+    if setting is None:
+        affinity = getattr(os, "sched_getaffinity", None)
+        return len(affinity(0)) if affinity else os.cpu_count() or 1
+    if not setting.isdecimal() or int(setting) < 1:
+        raise ModelError(f"JAXSIM_THREADS must be a positive whole number, not {setting!r}.")
+    return int(setting)
 
 
 def free_memory(device: Any) -> int:

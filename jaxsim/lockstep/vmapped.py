@@ -50,6 +50,12 @@ class _MaskedLanes(Lanes):
         updated = target.add(entries, mode="drop") if add else target.set(entries, mode="drop")
         self.memory = {**self.memory, name: updated}
 
+    def recall(self) -> Any:
+        return self.memory["registers"]
+
+    def keep(self, registers: Any, recalled: Any) -> None:
+        self.memory = {**self.memory, "registers": select(self.mask, registers, recalled)}
+
     def take(self, amount: Scalar) -> Scalar:
         amounts = lax.all_gather(jnp.where(self.mask, amount, 0), _AXIS)
         after = self.memory["counter"] + jnp.cumsum(amounts)
@@ -106,16 +112,16 @@ class VmapEngine(Engine):
 
     def launch(self, fixed: Arrays, memory: Arrays, workers: int) -> Arrays:
         memory = allocated(memory)
-        registers = memory.pop("registers")
-        axes = {name: 0 if name in self.task.program.scratch else None for name in memory}
+        own = "registers", *self.task.program.scratch
+        axes = {name: 0 if name in own else None for name in memory}
 
-        def lane(registers: Any, memory: Arrays) -> tuple[Any, Arrays]:
+        def lane(memory: Arrays) -> Arrays:
             lanes = _MaskedLanes(self.task, fixed, memory)
             with lanes.in_force():
-                return self.task.run_lane(registers), lanes.memory
+                self.task.run_lane()
+            return lanes.memory
 
-        registers, memory = jax.vmap(lane, (0, axes), (0, axes), _AXIS)(registers, memory)
-        return {**memory, "registers": registers}
+        return jax.vmap(lane, (axes,), axes, _AXIS)(memory)
 
     def standing(self, registers: Any) -> tuple[Scalar, Scalar]:
         return registers.retired.all(), registers.unfinished.sum()

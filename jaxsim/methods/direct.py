@@ -51,7 +51,7 @@ class Direct(Exact):
         return {_TREE.name: (2 << _levels(system), np.float64)} if system.tabled else {}
 
     def vectors(self, system: System) -> int:
-        return 0 if system.tabled else 4 if system.reaction_count <= 8 else 2
+        return 0 if system.tabled else 4 if system.reaction_count <= 12 else 2
 
     def keeps_proposals(self, system: System) -> bool:
         return True

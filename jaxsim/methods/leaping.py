@@ -18,11 +18,16 @@ from jaxsim.methods.firing import change_by, failing, fire, is_special
 from jaxsim.methods.kinetics import Kinetics, is_valid
 from jaxsim.methods.method import Scratch, Stepping
 from jaxsim.methods.system import MAX_COUNT, NUMBERS, Position, System, for_each_entry
+from jaxsim.network.expression import Symbol
 from jaxsim.results.status import Status
 
 RATES = Buffer("rates")  # the propensities at the start of the step
 LEAPS = Buffer("leaps")  # whether each reaction does
 PLENTIFUL = Buffer("plentiful")  # whether each species is
+# For each species: 0 if nothing reads it, so that it may change as fast as it likes; else by how
+# much its changes must be smaller than usual.
+CARE = Buffer("care")
+_CARE_FOR_CONDITIONS = 4.0  # a threshold is noticed only after the leap that crossed it
 _LATER = Buffer("later")  # the propensities further on in the step
 _EXTENTS = Buffer("extents")  # the fraction by which each reaction has fired
 _MARGIN = 1.25  # how much a jumping reaction's propensity may grow while others leap
@@ -53,12 +58,6 @@ def pick(system: System, rates: Buffer, target: Scalar) -> Scalar:
         return total, carry[1] + (target >= total)
 
     return for_range(0, system.reaction_count, visit, (np.float64(0), np.int64(0)))[1]
-
-
-def is_read(species: Scalar) -> Scalar:
-    """Whether any propensity depends on a species. If not, it may change as fast as it likes."""
-    first, _, end = Buffer("readers.start").read(2 * species, 3)
-    return end > first
 
 
 def landing(now: Scalar, length: Scalar, horizon: Scalar) -> Scalar:
@@ -108,7 +107,17 @@ class Leaping(Stepping):
         arrays = system.tables.arrays
         largest = np.zeros(system.species_count + 1)
         np.maximum.at(largest, arrays["changes"], np.abs(arrays["changes.weight"]))
-        return {"largest_change": largest}
+        starts = arrays["readers.start"]
+        care = np.append(starts[2::2] > starts[:-1:2], False) * 1.0
+        structure = system.structure
+        conditions = [system.passage, *(event.when for event in structure.events)]
+        extras = [step.delay for step in structure.reactions if step.delay is not None]
+        extras += [mean for step in structure.reactions for _, mean in step.bursts]
+        for formulas, level in ((extras, 1.0), (conditions, _CARE_FOR_CONDITIONS)):
+            for node in structure.nodes(formula for formula in formulas if formula is not None):
+                if isinstance(node, Symbol) and node.name in structure.species_index:
+                    care[structure.species_index[node.name]] = level
+        return {"largest_change": largest, CARE.name: care}
 
     def blank(self, system: System) -> Any:
         for_range(0, system.reaction_count, lambda j, _: _EXTENTS.write(j, [0.0]))

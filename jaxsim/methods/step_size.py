@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxsim.lockstep import Buffer, Scalar, for_range, when
 from jaxsim.methods.kinetics import Kinetics
-from jaxsim.methods.leaping import LEAPS, PLENTIFUL, RATES, is_read
+from jaxsim.methods.leaping import CARE, LEAPS, PLENTIFUL, RATES
 from jaxsim.methods.method import Scratch
 from jaxsim.methods.system import NUMBERS, Position, System, for_each_entry
 
@@ -50,7 +50,7 @@ def longest_leap(
             return jnp.where(relative > steepest, relative, steepest)
 
         def if_plentiful(_: None) -> None:
-            steepest = for_each_entry("readers", 2 * species, by_order, np.float64(1))
+            steepest = for_each_entry("readers", 2 * species, by_order, CARE[species])
             if system.tables.kinds:
                 count = NUMBERS[species]
                 NUMBERS[species] = count * (1 + epsilon)
@@ -75,7 +75,7 @@ def longest_leap(
         allowed = jnp.maximum(epsilon * size / _STEEPNESS[species], least_change)
         limits: list[Any] = [allowed / jnp.abs(drift), share * size / relaxation]
         limits += [4 * allowed * allowed / diffusion] if noisy else []
-        matters = (PLENTIFUL[species] != 0) & is_read(species)
+        matters = (PLENTIFUL[species] != 0) & (CARE[species] > 0)
         for own in limits:
             longest = jnp.where(matters & (own < longest), own, longest)
         return longest

@@ -7,7 +7,7 @@ import numpy as np
 from jaxsim.lockstep import Scalar, samplers
 from jaxsim.lockstep.random import Stream
 from jaxsim.methods.kinetics import Kinetics
-from jaxsim.methods.leaping import Leaping, is_read
+from jaxsim.methods.leaping import CARE, Leaping
 from jaxsim.methods.method import Scratch, set_positive
 from jaxsim.methods.step_size import longest_leap, step_size_scratch
 from jaxsim.methods.system import Position, System
@@ -43,7 +43,7 @@ class TauLeap(Leaping):
         return samplers.poisson(stream, mean)
 
     def is_plentiful(self, system: System, species: Scalar) -> Scalar:
-        return np.True_ if self.dt else super().is_plentiful(system, species) | ~is_read(species)
+        return np.True_ if self.dt else super().is_plentiful(system, species) | (CARE[species] == 0)
 
     def longest_leap(self, kinetics: Kinetics, position: Position) -> Scalar:
         if self.dt:

@@ -1,19 +1,8 @@
 """Small networks that the field tests its methods on."""
 
-from collections.abc import Mapping
 from typing import Any
 
 from jaxsim.network import Network
-
-
-def _built(
-    lines: str, params: dict[str, float], initial: dict[str, int], given: Mapping[str, Any]
-) -> Network:
-    network = Network(lines, params, initial)
-    return network.replace(
-        params={name: value for name, value in given.items() if name not in network.species},
-        initial={name: value for name, value in given.items() if name in network.species},
-    )
 
 
 def birth_death(**values: Any) -> Network:
@@ -26,7 +15,7 @@ def birth_death(**values: Any) -> Network:
         0 -> X  @ k
         X -> 0  @ gamma
     """
-    return _built(lines, {"k": 10.0, "gamma": 1.0}, {}, values)
+    return Network(lines, {"k": 10.0, "gamma": 1.0}).with_values(values)
 
 
 def gene_expression(**values: Any) -> Network:
@@ -41,7 +30,7 @@ def gene_expression(**values: Any) -> Network:
         M -> 0      @ gm
         P -> 0      @ gp
     """
-    return _built(lines, {"km": 2.0, "kp": 2.0, "gm": 0.2, "gp": 0.05}, {}, values)
+    return Network(lines, {"km": 2.0, "kp": 2.0, "gm": 0.2, "gp": 0.05}).with_values(values)
 
 
 def schlogl(**values: Any) -> Network:
@@ -56,7 +45,9 @@ def schlogl(**values: Any) -> Network:
         0 -> X      @ k3
         X -> 0      @ k4
     """
-    return _built(lines, {"k1": 0.15, "k2": 0.0015, "k3": 20.0, "k4": 3.5}, {"X": 25}, values)
+    return Network(lines, {"k1": 0.15, "k2": 0.0015, "k3": 20.0, "k4": 3.5}, {"X": 25}).with_values(
+        values
+    )
 
 
 def sir(**values: Any) -> Network:
@@ -69,7 +60,7 @@ def sir(**values: Any) -> Network:
         S + I -> 2 I  @ beta
         I -> R        @ nu
     """
-    return _built(lines, {"beta": 0.003, "nu": 1.0}, {"S": 1000, "I": 1}, values)
+    return Network(lines, {"beta": 0.003, "nu": 1.0}, {"S": 1000, "I": 1}).with_values(values)
 
 
 def vilar(**values: Any) -> Network:
@@ -101,4 +92,4 @@ def vilar(**values: Any) -> Network:
     making = {"alpha_a": 50.0, "alpha_r": 0.01, "alpha_pa": 500.0, "alpha_pr": 50.0}
     making |= {"beta_a": 50.0, "beta_r": 5.0}
     decay = {"delta_a": 1.0, "delta_r": 0.2, "delta_ma": 10.0, "delta_mr": 0.5}
-    return _built(lines, binding | making | decay, {"Da": 1, "Dr": 1}, values)
+    return Network(lines, binding | making | decay, {"Da": 1, "Dr": 1}).with_values(values)

@@ -13,6 +13,7 @@ Settling when nothing is due is harmless, and so is settling again on resuming a
 """
 
 import functools
+from collections import ChainMap
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -172,7 +173,7 @@ class EventQueue:
     ) -> Settled:
         """Runs everything that is due at `t`, and all that this sets off.
 
-        `amounts` and `values` are tuples of scalars, or arrays, and come back alike; only the
+        `amounts` and `values` are tuples, arrays or ChainMaps, and come back alike; only the
         entries in `targets` change. Nothing checks that the new amounts are whole or positive.
         `rng` is any pytree. `draw(rng, name, *arguments)` gives a new one and a draw from
         `functions.RANDOM`, and is called only for an event that happens; without it, draws are
@@ -307,6 +308,8 @@ def _uniform_from(draw: Draw) -> Callable[[Any], tuple[Any, Value]]:
 
 def _with(vector: Any, index: dict[str, int], targets: dict[str, Value]) -> Any:
     changes = {index[name]: value for name, value in targets.items() if name in index}
+    if isinstance(vector, ChainMap):
+        return vector.new_child(changes)
     if isinstance(vector, tuple | list):
         return tuple(changes.get(place, old) for place, old in enumerate(vector))
     for place, value in changes.items():

@@ -213,6 +213,14 @@ class Network:
         network = self.tree_unflatten(static, (*self._with(given), others))
         return self.tree_unflatten(static, (*network._with(network.starting_values({})), others))
 
+    def with_values(self, values: Mapping[str, Any]) -> Self:
+        """`replace`, for names that may each be a parameter or a species."""
+        species = self.structure.species_index
+        return self.replace(
+            params={name: value for name, value in values.items() if name not in species},
+            initial={name: value for name, value in values.items() if name in species},
+        )
+
     def restructured(self, structure: Structure) -> Self:
         """The same numbers in a structure with the same species and parameters."""
         leaves, static = self.tree_flatten()

@@ -2,7 +2,10 @@
 
 from jaxsim.results.ensemble import Ensemble
 from jaxsim.results.final import Final
+from jaxsim.results.passage import FirstPassage
+from jaxsim.results.statistics import Statistics
 from jaxsim.results.status import Status
 from jaxsim.results.storage import read as open
+from jaxsim.results.trace import Trace
 
-__all__ = ["Ensemble", "Final", "Status", "open"]
+__all__ = ["Ensemble", "Final", "FirstPassage", "Statistics", "Status", "Trace", "open"]

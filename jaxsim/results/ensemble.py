@@ -14,7 +14,7 @@ from jaxsim.network.inputs import Input, is_traced
 from jaxsim.results.final import Final
 from jaxsim.results.result import (
     Origin,
-    Result,
+    Sampled,
     checked_probabilities,
     checked_sizes,
     record,
@@ -31,7 +31,7 @@ def gap_value(dtype: np.dtype) -> float:
 
 
 @record
-class Ensemble(Result):
+class Ensemble(Sampled):
     """`run["P"]` has the shape (*sweep, n, times). Variances divide by n - 1.
 
     A chain flagged in `status` has -1 (NaN among floats) at the times it did not reach.
@@ -106,14 +106,13 @@ class Ensemble(Result):
         right = left if a == b else self._centred(b)
         return array_module(left).einsum("...nt,...nt->...t", left, right) / max(self.n - 1, 1)
 
-    def standard_error(self, name: str) -> Value:
-        """Of the mean."""
-        return self.std(name) / math.sqrt(self.n)
+    def _fourth_central_moment(self, name: str) -> Value:
+        return (self._centred(name) ** 4).mean(-2)
 
     def quantile(self, name: str, q: Any) -> Value:
         q = checked_probabilities(q)
         xp = array_module(self[name], q)
-        ranks = xp.clip(xp.ceil(q * self.n).astype(int) - 1, 0)
+        ranks = xp.maximum(xp.ceil(q * self.n).astype(int) - 1, 0)
         by_time = xp.sort(xp.moveaxis(self[name], -2, -1).copy(), -1)
         return self._complete(xp.moveaxis(by_time, -1, 0)[ranks])
 

@@ -1,14 +1,14 @@
 """Pictures of results. Each returns its axes, so that results can be drawn over each other."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from jaxsim.errors import ModelError
 
-MOST_NAMES = 10  # drawn by default: one for each colour
+_MOST_NAMES = 10  # drawn by default: one for each colour
 _DASHES = "-", "--", "-.", ":"  # so that lines differ in grey too
 _MOST_BARS = 80
 
@@ -16,6 +16,12 @@ _MOST_BARS = 80
 def literal(text: str) -> str:
     """Text that matplotlib will neither read as mathematics nor leave out of a legend."""
     return text.replace("$", r"\$").replace("_", "\u200b_", text.startswith("_"))
+
+
+def chosen(saved: Sequence[str], names: str | Iterable[str] | None) -> list[str]:
+    if names is None:
+        return list(saved[:_MOST_NAMES])
+    return [names] if isinstance(names, str) else list(names)
 
 
 def axes(ax: Any) -> Any:
@@ -45,8 +51,7 @@ def course(result: Any, names: Sequence[str], ax: Any) -> Any:
     for name, (low, high, _) in zip(names, bands, strict=True):
         curves = np.stack([result.mean(name), low, high])
         curves = curves[..., -1] if result.sweep else curves
-        for place in itertools.product(*(range(len(values)) for _, values in others)):
-            settings = [f"{axis} = {at[i]:g}" for (axis, at), i in zip(others, place, strict=True)]
+        for place, settings in _points(others):
             mean, *band = curves[:, *place]
             marker = "o" if len(x) < 12 else None
             colour = _line(ax, x, mean, ", ".join([name, *settings]), marker=marker, zorder=3)
@@ -79,3 +84,26 @@ def bars(ax: Any, values: np.ndarray, weights: np.ndarray, label: str) -> None:
         edges = np.arange(values.min(), values.max() + width + 1, width) - 0.5
     heights, edges = np.histogram(values, edges, weights=weights)
     ax.stairs(heights / np.diff(edges), edges, fill=True, alpha=0.55, label=literal(label))
+
+
+def staircase(trace: Any, names: Sequence[str], ax: Any) -> Any:
+    paths = [trace[name] for name in names]
+    ax, times = axes(ax), np.append(trace.times, trace.t_end)
+    for name, path in zip(names, paths, strict=True):
+        _line(ax, times, np.append(path, path[-1]), name, drawstyle="steps-post", linewidth=1)
+    return _finish(ax, "time", "amount", "")
+
+
+def arrivals(passage: Any, ax: Any) -> Any:
+    ax, times = axes(ax), np.linspace(passage.origin.t0, passage.t_max, 400)
+    curves = np.asarray(passage.cdf(times))
+    for place, settings in _points(list(passage.sweep.items())):
+        _line(ax, times, curves[place], ", ".join(settings) or passage.condition)
+    title = literal(passage.condition) if passage.sweep else ""
+    return _finish(ax, "time", "probability of having arrived", title)
+
+
+def _points(swept: Sequence[tuple[str, Any]]) -> Iterator[tuple[tuple[int, ...], list[str]]]:
+    """Each point of a grid, with words for it."""
+    for place in itertools.product(*(range(len(values)) for _, values in swept)):
+        yield place, [f"{axis} = {at[i]:g}" for (axis, at), i in zip(swept, place, strict=True)]

@@ -61,6 +61,7 @@ class Origin:
 
     network: Network
     swept: Sweep
+    t0: Value
     key: Value  # the seed's two words; None for a deterministic method
     method: Any = static()
     engine: str = static()
@@ -174,13 +175,13 @@ class Result(Outcome):
 
     def plot(self, names: str | Iterable[str] | None = None, ax: "Axes | None" = None) -> "Axes":
         """Means with a band against time, or for a sweep at the last time against its last axis."""
-        return plots.course(self, self._chosen(names), ax)
+        return plots.course(self, plots.chosen(self.names, names), ax)
 
     def plot_histogram(
         self, names: str | Iterable[str] | None = None, time: float | None = None, ax: Any = None
     ) -> "Axes":
         """The distribution at the saved time nearest to `time`, by default the last."""
-        return plots.histogram(self, self._chosen(names), time, ax)
+        return plots.histogram(self, plots.chosen(self.names, names), time, ax)
 
     def band(self, name: str) -> tuple[Value, Value, str]:
         """What a plot shades around the mean, and its name."""
@@ -193,11 +194,6 @@ class Result(Outcome):
     @abc.abstractmethod
     def distribution_at(self, name: str, index: int) -> tuple[np.ndarray, np.ndarray]:
         """The values that occur at one saved time, and their probabilities."""
-
-    def _chosen(self, names: str | Iterable[str] | None) -> list[str]:
-        if names is None:
-            return list(self.names[: plots.MOST_NAMES])
-        return [names] if isinstance(names, str) else list(names)
 
     def _unknown(self, name: str) -> ModelError:
         if isinstance(name, str) and name in self.network.structure.names:
@@ -215,10 +211,29 @@ class Result(Outcome):
         rows = "".join(
             f"<tr><th>{html.escape(name)}</th><td>{self.mean(name)[-1]:.6g}</td>"
             f"<td>{self.std(name)[-1]:.6g}</td></tr>"
-            for name in self._chosen(None)
+            for name in plots.chosen(self.names, None)
         )
         head = f"<tr><th>t = {self.times[-1]:g}</th><th>mean</th><th>sd</th></tr>"
         return f"{super()._repr_html_()}<table>{head}{rows}</table>"
+
+
+class Sampled(Result):
+    """A result estimated from `n` chains."""
+
+    @abc.abstractmethod
+    def _fourth_central_moment(self, name: str) -> Value: ...
+
+    def standard_error(self, name: str, of: str = "mean") -> Value:
+        """Of the "mean", the "var" or the "std"."""
+        variance, n = self.var(name), self.n  # type: ignore[attr-defined]
+        if of == "mean":
+            return (variance / n) ** 0.5
+        if of not in ("var", "std"):
+            raise ModelError(f"of= must be 'mean', 'var' or 'std', not {of!r}.")
+        xp = array_module(variance)
+        excess = self._fourth_central_moment(name) - variance**2 * (n - 3) / max(n - 1, 1)
+        error = xp.sqrt(xp.maximum(excess, 0) / n)
+        return error if of == "var" else error / (2 * xp.sqrt(xp.where(variance > 0, variance, 1)))
 
 
 def checked_probabilities(q: Any) -> Value:

@@ -4,11 +4,13 @@ The root group is the dataset of `to_xarray`. The group "jaxsim" holds the rest 
 a JSON description in the variable "record", and the arrays it refers to.
 """
 
+import contextlib
 import importlib.metadata
 import json
 import os
 import re
 import uuid
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +19,7 @@ import numpy as np
 from jaxsim.errors import ModelError
 from jaxsim.results.encoding import decode, encode, storable
 
-__all__ = ["attributes", "check_destination", "read", "storable", "write"]
+__all__ = ["attributes", "check_destination", "read", "replacing", "storable", "write"]
 
 FORMAT_VERSION = 1
 _GROUP = "jaxsim"
@@ -49,10 +51,25 @@ def check_destination(path: str | os.PathLike[str]) -> Path:
     return target
 
 
+@contextlib.contextmanager
+def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
+    """A place to write, which takes the place of `path` only once it is whole."""
+    target = check_destination(path)
+    partial = target.with_name(f".{target.name[:100]}.{uuid.uuid4().hex[:8]}.partial")
+    try:
+        yield partial
+        os.replace(partial, target)
+    except OSError as error:
+        raise ModelError(f"Cannot write {path}: {error}") from error
+    finally:
+        partial.unlink(missing_ok=True)
+
+
 def write(result: Any, path: str | os.PathLike[str]) -> None:
     import xarray
 
-    target, dataset = check_destination(path), result.to_xarray()
+    check_destination(path)
+    dataset = result.to_xarray()
     for name in list(dataset.variables):
         legal = re.sub(r"^\W|[/\x00-\x1f]|\s$", "_", str(name))
         while legal == _GROUP or (legal != name and legal in dataset.variables):
@@ -67,16 +84,9 @@ def write(result: Any, path: str | os.PathLike[str]) -> None:
     named = {f"array{place}": array.ravel() for place, array in enumerate(arrays) if array.size}
     named["record"] = np.frombuffer(json.dumps(record).encode(), np.uint8)
     rest = xarray.Dataset({name: (f"{name}_length", flat) for name, flat in named.items()})
-    # A save that is cut short must not destroy what the file held.
-    partial = target.with_name(f".{uuid.uuid4().hex}.partial")
-    try:
+    with replacing(path) as partial:
         dataset.to_netcdf(partial, engine="h5netcdf")
         rest.to_netcdf(partial, "a", group=_GROUP, engine="h5netcdf")
-        os.replace(partial, target)
-    except OSError as error:
-        raise ModelError(f"Cannot write {path}: {error}") from error
-    finally:
-        partial.unlink(missing_ok=True)
 
 
 def read(path: str | os.PathLike[str]) -> Any:

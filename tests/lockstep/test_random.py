@@ -16,7 +16,7 @@ def draws(sampler, *arguments, n=N, engine="fused"):
 
 
 def stream(chain):
-    return random.stream_for(np.array([0, 7], np.uint32), jnp.int64(0), chain)
+    return random.stream_for(np.array([0, 7], np.uint32), chain)
 
 
 def of(sampler):

@@ -1,0 +1,135 @@
+"""The subcommands."""
+
+import sys
+import warnings
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from jaxsim import ensemble, models
+from jaxsim.cli import options, output
+from jaxsim.ensemble.study import default_method
+from jaxsim.errors import ModelError, SimulationError
+from jaxsim.network.jumps import for_jumps
+from jaxsim.ode import ODE
+
+app = typer.Typer(
+    help="Stochastic chemical kinetics on JAX.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+_MOST_LINES = 200
+
+Model = Annotated[
+    str, typer.Argument(help="An SBML, Antimony or .net file, or a name from 'jaxsim models'.")
+]
+Volume = Annotated[float | None, typer.Option(help="Scales a file to this many litres.")]
+PerUnit = Annotated[float | None, typer.Option(help="Scales a file's unit of amount.")]
+
+
+def _option(*names: str, help: str, metavar: str | None = None) -> Any:
+    return typer.Option(*names, help=help, metavar=metavar, show_default=False)
+
+
+@app.command()
+def run(
+    model: Model,
+    until: Annotated[float, _option(help="The end time.")],
+    n: Annotated[str, _option("-n", "--n", metavar="COUNT", help="Chains; 1 by default.")] = "1",
+    seed: Annotated[int | None, _option(help="Needed by every method but ode.")] = None,
+    method: Annotated[str | None, _option(help=", ".join(options.METHODS) + ".")] = None,
+    dt: Annotated[float | None, _option(help="The step of a fixed-step method.")] = None,
+    points: Annotated[int, _option(help="Saved times; 101 by default.")] = 101,
+    settings: Annotated[
+        list[str] | None, _option("--set", metavar="NAME=VALUE", help="A parameter or count.")
+    ] = None,
+    sweep: Annotated[
+        list[str] | None, _option(metavar="NAME=FIRST:LAST:COUNT", help="Or NAME=a,b,c.")
+    ] = None,
+    save: Annotated[list[str] | None, _option(metavar="NAME", help="Keeps only these.")] = None,
+    out: Annotated[Path | None, _option("-o", "--output", help="Paths, as .nc or .csv.")] = None,
+    plot: Annotated[Path | None, _option(help="A picture: .png, .pdf or .svg.")] = None,
+    volume: Volume = None,
+    molecules_per_unit: PerUnit = None,
+    engine: Annotated[str, _option(help="auto, fused or vmap.")] = "auto",
+    max_firings: Annotated[float, _option(help="In one chain; 1e9 by default.")] = 1e9,
+) -> None:
+    """Simulates an ensemble. Without -o, prints means and standard deviations."""
+    output.check_outputs(out, plot)
+    network = options.read_model(model, volume, molecules_per_unit)
+    chosen = options.read_method(method, dt)
+    # With nothing to draw or write, no path need be kept, however large n is.
+    keeps_paths = out or plot or isinstance(chosen, ODE)
+    solve: Any = ensemble.simulate if keeps_paths else ensemble.statistics
+    result = solve(
+        options.with_settings(network, settings or ()),
+        options.read_times(until, points),
+        n=options.read_number(n, "-n"),
+        seed=seed,
+        method=chosen,
+        sweep=options.read_sweep(sweep or ()),
+        save=save,
+        engine=engine,
+        max_firings=max_firings,
+    )
+    if out:
+        output.write(result, out)
+    print(f"{result!r}\nWrote {out}" if out else output.table(result))
+    if plot:
+        output.draw(result, plot)
+
+
+@app.command()
+def info(model: Model, volume: Volume = None, molecules_per_unit: PerUnit = None) -> None:
+    """Shows a model's reactions, parameters and initial amounts."""
+    network = options.read_model(model, volume, molecules_per_unit)
+    lines = str(network).splitlines()
+    if len(lines) > _MOST_LINES:
+        lines = [*lines[:20], "...", *(line[:400] for line in lines[len(network.reactions) :][:20])]
+    print(repr(network), *lines, sep="\n")
+    try:
+        for_jumps(network)
+        print(f"default method: {default_method(network)!r}")
+    except ModelError as refusal:
+        print(f"default method: none. {_for_the_shell(str(refusal))}")
+
+
+@app.command("models")
+def list_models() -> None:
+    """Lists the ready-made models."""
+    width = max(map(len, models.__all__))
+    for name in models.__all__:
+        print(f"{name:{width}}  {getattr(models, name).__doc__.splitlines()[0]}")
+
+
+def _for_the_shell(message: str) -> str:
+    """A message with Python's spelling of the options replaced by the command line's."""
+    spellings = {
+        "js.load(path, volume=)": "--volume",
+        "molecules_per_unit=": "--molecules-per-unit",
+        "volume=": "--volume",
+        "method=js.ODE()": "--method ode",
+        "js.TauLeap()": "--method tau-leap",
+        "max_firings=": "--max-firings",
+        "seed=0": "--seed 0",
+        "sweep=": "--sweep",
+        "save=": "--save",
+        ", pass a smaller dtype=, or use js.statistics": ", or leave out -o and --plot",
+        " With on_failure='flag', such chains are marked in .status and the rest go on.": "",
+    }
+    for python, shell in spellings.items():
+        message = message.replace(python, shell)
+    return message
+
+
+def main(arguments: list[str] | None = None) -> None:
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda text, *_: print(f"warning: {text}", file=sys.stderr)  # type: ignore[assignment]
+            app(arguments, prog_name="jaxsim")
+    except (ModelError, SimulationError) as error:
+        print(f"error: {_for_the_shell(str(error))}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, ModelError) else 1)

@@ -1,0 +1,98 @@
+"""Reads the text of command-line options."""
+
+import dataclasses
+import math
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from jaxsim import formats, methods, models, ode
+from jaxsim.errors import ModelError, suggest
+from jaxsim.network import Network
+
+METHODS: dict[str, Any] = {
+    "direct": methods.Direct,
+    "first-reaction": methods.FirstReaction,
+    "next-reaction": methods.NextReaction,
+    "rejection": methods.Rejection,
+    "fixed-step": methods.FixedStep,
+    "tau-leap": methods.TauLeap,
+    "langevin": methods.Langevin,
+    "hybrid": methods.Hybrid,
+    "ode": ode.ODE,
+}
+_MOST_POINTS = 10**7
+
+
+def read_model(name: str, volume: float | None, molecules_per_unit: float | None) -> Network:
+    path = Path(name)
+    if name in models.__all__:
+        if volume is not None or molecules_per_unit is not None:
+            raise ModelError(f"{name} is in molecules already: only a file can be scaled.")
+        return getattr(models, name)()
+    if not path.suffix and not path.exists():
+        raise ModelError(f"{name!r} is neither a file nor a model. {suggest(name, models.__all__)}")
+    return formats.load(path, volume=volume, molecules_per_unit=molecules_per_unit)
+
+
+def read_method(name: str | None, dt: float | None) -> Any:
+    if name is not None and name.lower() not in METHODS:
+        raise ModelError(f"There is no method {name!r}. {suggest(name, METHODS)}")
+    method = name and METHODS[name.lower()]
+    fields = {field.name: field for field in dataclasses.fields(method)} if method else {}
+    if dt is not None and "dt" not in fields:
+        raise ModelError("--dt goes with --method tau-leap, langevin or fixed-step.")
+    if dt is None and "dt" in fields and fields["dt"].default is dataclasses.MISSING:
+        raise ModelError(f"--method {name} needs a step: add --dt.")
+    return method and (method() if dt is None else method(dt=dt))
+
+
+def read_number(text: str, option: str) -> float:
+    try:
+        number = float(text)
+    except ValueError:
+        number = math.nan
+    if not math.isfinite(number):
+        raise ModelError(f"{option} needs a number, not {text!r}.")
+    return number
+
+
+def _pairs(entries: Iterable[str], option: str, example: str) -> dict[str, str]:
+    pairs = {}
+    for entry in entries:
+        name, equals, text = (part.strip() for part in entry.rpartition("="))
+        if not (name and equals):
+            raise ModelError(f"{option} takes NAME=..., as in {option} {example}, not {entry!r}.")
+        if name in pairs:
+            raise ModelError(f"{option} names {name!r} twice.")
+        pairs[name] = text
+    return pairs
+
+
+def with_settings(network: Network, entries: Iterable[str]) -> Network:
+    pairs = _pairs(entries, "--set", "km=3")
+    return network.with_values({name: read_number(pairs[name], f"--set {name}") for name in pairs})
+
+
+def read_sweep(entries: Iterable[str]) -> dict[str, np.ndarray]:
+    sweep = {}
+    for name, text in _pairs(entries, "--sweep", "k4=2:5:31").items():
+        option = f"--sweep {name}"
+        numbers = [read_number(part, option) for part in text.split(":" if ":" in text else ",")]
+        if ":" not in text:
+            sweep[name] = np.array(numbers)
+        elif len(numbers) == 3 and numbers[2].is_integer() and 1 <= numbers[2] <= _MOST_POINTS:
+            sweep[name] = np.linspace(numbers[0], numbers[1], int(numbers[2]))
+        else:
+            raise ModelError(f"{option} takes FIRST:LAST:COUNT or a list a,b,c, not {text!r}.")
+    return sweep
+
+
+def read_times(until: float, points: int) -> np.ndarray:
+    if not 0 <= until < math.inf:
+        raise ModelError(f"--until must be a finite time, 0 or more, not {until}.")
+    if not 1 <= points <= _MOST_POINTS:
+        raise ModelError(f"--points must be from 1 to {_MOST_POINTS:,}, not {points}.")
+    return np.linspace(0, until, points) if points > 1 else np.array([until])

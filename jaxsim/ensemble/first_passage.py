@@ -1,0 +1,78 @@
+"""`first_passage`: when each chain first meets a condition."""
+
+import dataclasses
+from typing import Any, Unpack
+
+import jax.numpy as jnp
+import numpy as np
+
+from jaxsim.ensemble.progress import progress_bar
+from jaxsim.ensemble.state import Observer, State
+from jaxsim.ensemble.study import Options, check_room, end_time, prepare
+from jaxsim.errors import ModelError
+from jaxsim.lockstep import Chain, Output
+from jaxsim.methods.system import System
+from jaxsim.network import Network
+from jaxsim.network.expression import Call, show
+from jaxsim.network.functions import LOGICAL
+from jaxsim.network.parser import parse
+from jaxsim.network.structure import bind
+from jaxsim.network.switches import COMPARISONS
+from jaxsim.results.passage import Counts, FirstPassage
+from jaxsim.results.status import Status
+
+
+@dataclasses.dataclass(frozen=True)
+class _Arrival(Observer):
+    system: System
+
+    def finish(self, chain: Chain, state: State) -> None:
+        position, counts = state.position, chain.buffer("state")
+        time = jnp.where(state.passed, state.stopped_at, np.inf)
+        chain.buffer("time")[0] = jnp.where(position.fault == Status.OK, time, np.nan)
+        chain.buffer("status")[0] = position.fault
+        chain.buffer("firings")[0] = position.firings
+        self.system.for_each_species(position, lambda i, count, _: counts.write(i, [count]), None)
+
+
+def first_passage(
+    net: Network, condition: str, t_max: Any, **options: Unpack[Options]
+) -> FirstPassage:
+    """Runs each chain until `condition` holds, or to `t_max`. Takes the arguments of `simulate`.
+
+    An approximate method looks at the condition after each of its steps.
+
+    >>> passage = js.first_passage(js.models.schlogl(k4=2.0), "X >= 80", 100.0, n=1000, seed=0)
+    >>> float(passage.probability)
+    1.0
+    """
+    study = prepare(net, end_time(t_max, "t_max"), options, "js.first_passage")
+    formula = bind(parse(condition), study.network.structure.names, "The condition")
+    if isinstance(formula, Call) and formula.function not in COMPARISONS | LOGICAL:
+        raise ModelError(f"{show(formula)!r} is not a condition. Compare it, as in 'X >= 80'.")
+    system, chains = study.system(formula), study.points * study.n
+    check_room(
+        chains * 8.0 * (system.species_count + 2.5),
+        f"{chains:,} arrivals",
+        "Use first_chain= to run pieces.",
+    )
+    outputs = {
+        "time": Output(1, np.float64),
+        "state": Output(system.species_count, np.float64 if system.fractional else np.int64),
+        "status": Output(1, np.int32),
+        "firings": Output(1, np.int64),
+    }
+    with progress_bar(study.progress, chains) as progress:
+        arrays, engine = study.run(
+            system, _Arrival(system), study.inputs(system), outputs, progress
+        )
+    return FirstPassage(
+        times=study.shaped(arrays["time"]),
+        state=Counts(study.shaped(arrays["state"], system.species_count), study.network.species),
+        status=study.shaped(arrays["status"]),
+        firings=study.shaped(arrays["firings"]),
+        t_max=study.times[0],
+        first_chain=study.first_chain,
+        origin=study.origin(engine),
+        condition=show(formula),
+    )

@@ -1,0 +1,228 @@
+"""`statistics`: an ensemble reduced as it runs, in pieces that can be checkpointed."""
+
+import dataclasses
+import math
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple, Unpack
+
+import jax
+import numpy as np
+
+from jaxsim.ensemble.checkpoint import Checkpoint
+from jaxsim.ensemble.progress import Progress, progress_bar
+from jaxsim.ensemble.readout import columns_for, readout_for
+from jaxsim.ensemble.study import Options, Study, check_room, prepare
+from jaxsim.ensemble.sums import Sums
+from jaxsim.errors import ModelError, abridge
+from jaxsim.lockstep import resources
+from jaxsim.lockstep.unstable import is_tracing
+from jaxsim.network import Network
+from jaxsim.network.functions import Value, array_module
+from jaxsim.results.result import MAX_BINS, checked_sizes
+from jaxsim.results.statistics import Histogram, Statistics
+
+Group = str | Sequence[str]
+# Firings in a piece for each device: some seconds' worth. Pieces go by work and not by the clock,
+# so that every process of a distributed run cuts them alike.
+_PIECE_FIRINGS = {"cpu": 2e9, "gpu": 5e11}
+_CHAIN_OVERHEAD = 20  # what a saved time costs, in firings
+
+
+class _Range(NamedTuple):
+    lows: tuple[int, ...]
+    sizes: tuple[int, ...]
+    given: bool = False  # by the user, and so not to be widened
+
+
+def statistics(
+    net: Network,
+    times: Any,
+    *,
+    save: str | Iterable[str] | None = None,
+    histogram: str | Iterable[Group] | Mapping[Any, Any] | None = None,
+    size: int | None = None,
+    checkpoint: str | os.PathLike[str] | None = None,
+    **options: Unpack[Options],
+) -> Statistics:
+    """What `simulate` would give for means, covariances and histograms, without keeping paths.
+
+    Memory does not depend on `n`. It takes the arguments of `simulate`, and:
+
+    Args:
+        histogram: names, or tuples of them for joint histograms, to answer `pmf` and `quantile`
+            for. Their ranges are found as the run goes, unless a dictionary gives their sizes.
+        size: the number of bins from 0 for every histogram, which jit and vmap need.
+        checkpoint: a file to record progress in. The same call goes on from where it was.
+
+    >>> stats = js.statistics(js.models.schlogl(), 1.0, n=10_000, seed=0, histogram=["X"])
+    >>> stats.quantile("X", 0.5).shape
+    (101,)
+    """
+    study = prepare(net, times, options, "js.statistics")
+    sizes = _requested(histogram, size)
+    names = [column.name for column in columns_for(study.network, save)]
+    missing = [name for group in sizes for name in group if name not in names]
+    columns = columns_for(study.network, [*names, *missing] if missing else save)
+    run = _Run(study, Sums(readout_for(study.system(), columns), tuple(sizes)))
+    if is_tracing():
+        if checkpoint is not None or None in sizes.values():
+            raise ModelError(
+                "Under jit or vmap, a histogram needs size=, and there is no checkpoint."
+            )
+        ranges = [_Range((0,) * len(own), own, True) for own in sizes.values() if own]
+        return run.piece(range(study.n), run.pilot().centre, ranges, None)
+    store = Checkpoint(checkpoint, study, run.inputs, (run.observer.order, sizes))
+    with progress_bar(study.progress, study.points * study.n) as progress:
+        return _in_pieces(run, sizes, store, progress)
+
+
+def _requested(histogram: Any, size: int | None) -> dict[tuple[str, ...], tuple[int, ...] | None]:
+    groups = [histogram] if isinstance(histogram, str) else histogram or ()
+    if not isinstance(groups, Iterable):
+        raise ModelError("histogram= takes a list of names, such as ['P'] or [('M', 'P')].")
+    found = {}
+    for group in groups:
+        names = tuple(group) if isinstance(group, tuple | list) else (group,)
+        own = groups[group] if isinstance(groups, Mapping) else size
+        found[names] = None if own is None else checked_sizes(names, own)
+    return found
+
+
+class _Run:
+    def __init__(self, study: Study, observer: Sums) -> None:
+        self.study, self.observer, self.system = study, observer, observer.readout.system
+        self.inputs = study.inputs(self.system)
+        self.outside: list[Value] = []  # for each histogram, how far the last piece strayed
+
+    def pilot(self) -> Statistics:
+        """A few chains, to centre the sums on and to size the histograms by."""
+        study = self.study
+        chains = range(
+            min(study.n, max(8, min(study.n // 100, 1024) * bool(self.observer.histograms)))
+        )
+        origin = np.zeros((1, study.times.shape[-1], len(self.observer.order)))
+        single = [_Range((0,) * len(own), (1,) * len(own)) for own in self.observer.histograms]
+        rough = self.piece(chains, origin, single, None)
+        xp = array_module(rough.powers)
+        mean = rough.powers[..., 0] / xp.maximum(rough.reached[..., None], 1)
+        whole = np.arange(mean.shape[-1]) < len(self.observer.readout.names[0])
+        centre = xp.nan_to_num(xp.where(whole, xp.round(mean), mean), posinf=0.0, neginf=0.0)
+        return dataclasses.replace(rough, centre=centre, powers=rough.about(centre)[0])
+
+    def piece(
+        self, chains: range, centre: Value, ranges: Sequence[_Range], progress: Progress | None
+    ) -> Statistics:
+        study, observer = self.study, self.observer
+        times, names = study.times.shape[-1], len(observer.order)
+        outputs = observer.outputs(times, [own.sizes for own in ranges])
+        size = 8.0 * study.points * sum(output.width for output in outputs.values())
+        check_room(size * (1 + resources.thread_count()), "The sums", "Save fewer times or names.")
+        inputs = self.inputs | {"centres": centre.reshape(-1, 1, times * names)}
+        for number, own in enumerate(ranges):
+            inputs[f"ranges.{number}"] = np.array([own.lows, own.sizes], float).T.reshape(1, 1, -1)
+        arrays, engine = study.run(self.system, observer, inputs, outputs, progress, chains)
+        arrays = arrays if is_tracing() else jax.tree.map(np.asarray, arrays)
+        lead = *study.grid.shape, times
+        sums, xp = arrays["sums"].reshape(*lead, -1), array_module(arrays["sums"], study.key)
+        tallies = [arrays[f"histogram.{k}"].reshape(*lead, -1) for k in range(len(ranges))]
+        self.outside = [tally[..., -1].max() for tally in tallies]
+        return Statistics(
+            times=study.times,
+            centre=xp.broadcast_to(
+                centre.reshape(-1, times, names), (study.points, times, names)
+            ).reshape(*lead, names),
+            powers=sums[..., 1 : 1 + 4 * names].reshape(*lead, names, 4),
+            products=sums[..., 1 + 4 * names :],
+            reached=sums[..., 0],
+            firings=arrays["firings"].reshape(study.grid.shape),
+            histograms=tuple(
+                Histogram(tally[..., :-1].reshape(*lead, *own.sizes), group, own.lows)
+                for tally, own, group in zip(tallies, ranges, observer.histograms, strict=True)
+            ),
+            pieces=xp.array(
+                [[*study.key, study.first_chain + chains.start, len(chains)]], np.int64
+            ),
+            origin=study.origin(engine),
+            order=observer.order,
+            n=len(chains),
+        )
+
+
+def _spanning(names: Sequence[str], lows: Any, highs: Any) -> _Range:
+    sizes = np.ceil(highs) - np.floor(lows) + 1
+    if not math.prod(sizes) <= MAX_BINS:
+        raise ModelError(
+            f"A histogram of {abridge(names)} would need over {MAX_BINS:,} bins, or meets values "
+            f"that are not finite. Give its size, as in histogram={{{names[0]!r}: 1000}}, or take "
+            "an observable with a narrower range."
+        )
+    return _Range(tuple(map(int, np.floor(lows))), tuple(map(int, sizes)))
+
+
+def _first_range(pilot: Statistics, names: tuple[str, ...]) -> _Range:
+    places = [pilot.order.index(name) for name in names]
+    centre = pilot.centre[..., places].reshape(-1, len(names))
+    variance = pilot.powers[..., places, 1] / np.maximum(pilot.reached[..., None], 1)
+    # Huge values lose their variance to rounding in the pilot, so their range is found by widening.
+    spread = np.sqrt(np.maximum(variance.reshape(centre.shape), 0) * (np.abs(centre) < 1e6))
+    for widths in (8, 4, 0):
+        reach = widths * (spread + 2)
+        lows, highs = (centre - reach).min(0), (centre + reach).max(0)
+        lows = np.where(centre.min(0) >= 0, np.maximum(lows, 0), lows)
+        if math.prod(highs - lows + 2) <= MAX_BINS:
+            break
+    return _spanning(names, lows, highs)
+
+
+def _widened(names: tuple[str, ...], old: _Range, outside: float, may_be_negative: bool) -> _Range:
+    lows, sizes = np.array(old.lows), np.array(old.sizes)
+    room = (MAX_BINS / math.prod(old.sizes)) ** (1 / len(names)) - 1
+    by = np.maximum(np.minimum(outside + sizes // 4, sizes * min(1.0, room / 2)) // 1, 1)
+    lower = lows - by if may_be_negative else np.maximum(lows - by, 0)
+    return _spanning(names, lower, lows + sizes - 1 + by)
+
+
+def _in_pieces(
+    run: _Run, sizes: Mapping[tuple[str, ...], Any], store: Checkpoint, progress: Progress | None
+) -> Statistics:
+    study, total = run.study, store.load()
+    if total is not None and total.n == study.n:
+        return total
+    pilot = run.pilot()
+    ranges = [
+        _first_range(pilot, names) if own is None else _Range((0,) * len(own), own, True)
+        for names, own in sizes.items()
+    ]
+    devices = resources.devices()
+    work = pilot.firings.sum() / pilot.n + _CHAIN_OVERHEAD * pilot.reached.size
+    most = max(1, int(_PIECE_FIRINGS.get(devices[0].platform, 1e10) * len(devices) / work))
+    most = max(most, -(-256 // study.points))
+    if store.path is None and all(own.given for own in ranges):
+        most = study.n
+    species = study.network.structure.species_index
+    while (done := total.n if total else 0) < study.n:
+        # Early pieces are short, so that a kill or a narrow histogram wastes little.
+        length = most if most == study.n else min(most, max(most // 64, 3 * done, 1))
+        chains = range(done, min(done + length, study.n))
+
+        def report(fraction: float, chains: range = chains) -> None:
+            if progress:
+                progress((chains.start + fraction * len(chains)) / study.n)
+
+        piece = run.piece(chains, pilot.centre, ranges, report)
+        report(1.0)
+        strayed = [k for k, own in enumerate(ranges) if not own.given and run.outside[k] != 0]
+        for k in strayed:
+            names = run.observer.histograms[k]
+            ranges[k] = _widened(names, ranges[k], run.outside[k], not set(names) <= set(species))
+        if not strayed:
+            trimmed = (
+                own if r.given else own.trimmed()
+                for own, r in zip(piece.histograms, ranges, strict=True)
+            )
+            piece = dataclasses.replace(piece, histograms=tuple(trimmed))
+            total = piece if total is None else total.extended(piece)
+            store.save(total)
+    assert total is not None
+    return total
