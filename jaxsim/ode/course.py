@@ -84,7 +84,7 @@ class Course:
         self.structure, self.given, self.scalars = structure, given, scalars
         self.equations = Equations.of(structure)
         self.queue = EventQueue(structure, int(method.max_pending))
-        self.lookout = Lookout(self.equations, self.queue.triggers, sensitive)
+        self.lookout = Lookout(self.equations, self.queue.triggers, given.extras, sensitive)
         sizes = jnp.abs(self.equations.variables(given))
         smallest = jnp.min(jnp.where(sizes > 0, sizes, jnp.inf), initial=jnp.inf)
         self.stepper = Stepper(method, self.lookout, sensitive, span, smallest)

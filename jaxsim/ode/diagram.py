@@ -132,14 +132,12 @@ def bifurcation(
     network = check_network(network).replace(params=params, initial=initial)
     low, high = _check_range(network, name, limits)
     logarithmic = 0 < 100 * low < high
-    argument = "params" if name in network.structure.param_index else "initial"
 
     def value_at(share: Value) -> Value:
         return low * (high / low) ** share if logarithmic else low + (high - low) * share
 
     def network_at(share: Value) -> Network:
-        changes: dict[str, Any] = {argument: {name: value_at(share)}}
-        return network.replace(**changes)
+        return network.with_values({name: value_at(share)})
 
     def numbers_at(share: Value) -> Numbers:
         return numbers_of(network_at(share))

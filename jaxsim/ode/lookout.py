@@ -1,7 +1,7 @@
 """What a step must not pass over: triggers that turn, formulas that jump, and narrow pulses."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import jax
@@ -10,6 +10,7 @@ import numpy as np
 
 from jaxsim.network.expression import TIME, Call, Expression, Number, Symbol, call
 from jaxsim.network.functions import Value
+from jaxsim.network.inputs import Interpolated
 from jaxsim.network.intervals import Interval, enclose, reads
 from jaxsim.network.rates import Scope
 from jaxsim.network.switches import COMPARISONS, switch_times
@@ -40,7 +41,14 @@ class Lookout:
     the jump, unless it is `sensitive`: a derivative needs to know how the moment moves.
     """
 
-    def __init__(self, equations: Equations, triggers: Iterable[Expression], sensitive: bool):
+    def __init__(
+        self,
+        equations: Equations,
+        triggers: Iterable[Expression],
+        extras: Mapping[str, Any],
+        sensitive: bool,
+    ) -> None:
+        self._ramps = {Symbol(name) for name, x in extras.items() if isinstance(x, Interpolated)}
         self.equations, self.triggers = equations, tuple(triggers)
         structure = equations.structure
         self._stops = switch_times(structure, [*self.triggers, *equations.formulas])
@@ -96,7 +104,10 @@ class Lookout:
             return False
         if node.function in COMPARISONS and TIME in node.arguments:
             return not any(side in self._stops for side in node.arguments)
-        return TIME in self.equations.structure.leaves(node)
+        leaves = self.equations.structure.leaves(node)
+        return TIME in leaves or (
+            node.function not in ("add", "mul") and bool(leaves & self._ramps)
+        )
 
     def next_stop(self, scope: Scope, inputs: Iterable[Any]) -> Value:
         """The next time that bare `t` is compared with, or at which an input has a corner."""

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jax.lax import stop_gradient
 
 from jaxsim.network.functions import Value
+from jaxsim.network.inputs import Steps
 from jaxsim.network.rates import Scope
 from jaxsim.ode import linear
 from jaxsim.ode.equations import Equations, Numbers
@@ -150,7 +151,9 @@ class Stepper:
         ends = (leg.inside(now.t), now.y), (leg.inside(t1), y1)
         ends, numbers = stop_gradient((ends, leg.numbers))
         (start, y), (end, _) = ends
-        pulse = self.lookout.hides_pulse(lambda t: self.equations.scope(t, y, numbers), start, end)
+        extras = {name: x(start) if type(x) is Steps else x for name, x in numbers.extras.items()}
+        level = numbers._replace(extras=extras)  # no step passes a change of Steps
+        pulse = self.lookout.hides_pulse(lambda t: self.equations.scope(t, y, level), start, end)
         return (pulse | self.lookout.may_graze(ends, numbers)) & (end - start > 1e-10 * self.span)
 
     def _step(self, stop: Value, leg: _Leg, branches: Value, carry: _Carry) -> _Carry:

@@ -126,7 +126,7 @@ def test_bionetgen_counts(data, name, counts):
 def test_a_large_network_matches_bngsim(data):
     bngsim = pytest.importorskip("bngsim")
     path, times = data / "bngl-net/egfr_net.net", np.linspace(0, 10, 11)
-    simulator = bngsim.Simulator(bngsim.Model.from_net(str(path)), method="ode")
+    simulator = bngsim.Simulator(bngsim.Model.from_net(str(path)), method="ode", codegen=False)
     peer = simulator.run(t_span=(0, 10), n_points=11, rtol=1e-10, atol=1e-10)
     expected = dict(zip(peer.observable_names, np.asarray(peer.observables).T, strict=True))
     assert_close_to_peak(solve(js.load(path), times, expected), expected, 1e-6, "egfr_net")

@@ -75,6 +75,12 @@ def test_a_pulse_in_a_python_function():
     assert_allclose(solve(js.Network([pulse]), [100])["X"], 10 * np.sqrt(np.pi), rtol=1e-7)
 
 
+def test_a_pulse_along_a_ramp():
+    ramp = {"u": js.Interpolated([0, 100], [0, 100])}
+    network = js.Network("0 -> X @ 1000*exp(-((u - 37)/0.01)^2)", ramp)
+    assert_allclose(solve(network, [100])["X"], 10 * np.sqrt(np.pi), rtol=1e-7)
+
+
 def test_inputs():
     inputs = {
         "u": js.Steps({0: 0, 10: 5, 10.01: 0}),

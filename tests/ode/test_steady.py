@@ -106,6 +106,7 @@ def test_bad_ranges(name, limits):
         bifurcation(SCHLOGL, name, limits)
 
 
+@pytest.mark.slow
 def test_the_lac_operon(data):
     lac = load(data / "biomodels/BIOMD0000000065.xml")
     states = steady_states(lac, initial={"L_e": 0.04})
