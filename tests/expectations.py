@@ -1,6 +1,5 @@
 """Checks of samples against exact answers, with bounds from the standard error."""
 
-import json
 from pathlib import Path
 
 import numpy as np
@@ -60,15 +59,3 @@ def dsmts_case(data, case, level="l3v2"):
     expected = pd.read_csv(folder / f"{case}-results.csv")
     names = [column[:-5] for column in expected if column.endswith("-mean")]
     return js.load(folder / f"{case}-sbml-{level}.xml"), expected, names
-
-
-def benchmark_network(data, name):
-    model = json.loads((Path(data).parent / "benchmark-models.json").read_text())[name]
-
-    def side(terms):
-        return " + ".join(f"{count} {species}" for species, count in terms.items()) or "0"
-
-    lines = [
-        f"{side(r['reactants'])} -> {side(r['products'])} @ {r['k']}" for r in model["reactions"]
-    ]
-    return js.Network(lines, initial=model["initial"]), model

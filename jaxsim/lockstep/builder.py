@@ -51,8 +51,9 @@ def constant(value: Any, dtype: Any) -> Value:
 
 
 class Builder(ir.IRBuilder):
-    def __init__(self, function: ir.Function, lanes: int) -> None:
+    def __init__(self, function: ir.Function, lanes: int, gpu: bool) -> None:
         super().__init__(function.append_basic_block())
+        self._branchless = lanes == 1 and not gpu
         self.lanes = lanes
         self.lane = I64(0)  # which lane scalar code is running for
         self._stack: dict[tuple[str, int], Value] = {}
@@ -85,7 +86,22 @@ class Builder(ir.IRBuilder):
             return chosen
         if isinstance(condition, ir.Constant) and not is_vector(condition):
             return chosen if condition.constant else otherwise
-        return self.apply("select", condition, chosen, otherwise)
+        if self._branchless and isinstance(chosen.type, ir.FloatType | ir.DoubleType):
+            return self._blend(condition, chosen, otherwise)
+        choice = self.apply("select", condition, chosen, otherwise)
+        if self._branchless:
+            choice.set_metadata("unpredictable", self.module.add_metadata([]))
+        return choice
+
+    def _blend(self, condition: Value, chosen: Value, otherwise: Value) -> Value:
+        """A choice between two floats that stays one. x86 would branch, on a random condition."""
+        if isinstance(condition, ir.FCMPInstr) and condition.operands[0].type == chosen.type:
+            return self.select(condition, chosen, otherwise)  # this it does with a mask
+        whole = I32 if isinstance(chosen.type, ir.FloatType) else I64
+        hidden = ir.InlineAsm(ir.FunctionType(whole, [whole]), "", "=r,0")
+        mask = self.call(hidden, [self.sext(condition, whole)], attrs=("readnone", "nounwind"))
+        a, b = self.bitcast(chosen, whole), self.bitcast(otherwise, whole)
+        return self.bitcast(self.xor(b, self.and_(mask, self.xor(a, b))), chosen.type)
 
     def compare(self, relation: str, a: Value, b: Value, kind: str = "i") -> Value:
         """Compares as NumPy does values of a `dtype.kind`."""

@@ -16,6 +16,7 @@ from jaxsim.lockstep.unstable import buffer_callback
 
 llvm.initialize_all_targets()
 llvm.initialize_all_asmprinters()
+llvm.initialize_native_asmparser()
 
 # Scalar replacement is of no use here and the vectorisers only take time, so LLVM's first level
 # is as good as its second.

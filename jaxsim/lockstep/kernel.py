@@ -143,7 +143,7 @@ class Kernel:
         names = argument_names(task)
         signature = ir.FunctionType(ir.VoidType(), [POINTER] * len(names) + [I64] * (not gpu))
         function = ir.Function(self.module, signature, "kernel")
-        self.b = b = Builder(function, lanes)
+        self.b = b = Builder(function, lanes, gpu)
         self.pointers = dict(zip(names, function.args, strict=False))
         for pointer in self.pointers.values():
             pointer.add_attribute("noalias")

@@ -103,6 +103,12 @@ def fire(
         position = when(go & (index_of(reaction) == j), act, position, rare=j in system.delayed)
     if isinstance(reaction, Chosen):
         position = position._replace(counts=_changed(system, position.counts, reaction, go))
+    elif width := system.tables.width:  # no branch on the reaction, which could not be predicted
+        weights = Buffer("padded.weight").read(width * reaction, width)
+        for species, by in zip(
+            Buffer("padded").read(width * reaction, width), weights, strict=True
+        ):
+            NUMBERS.add(species, [by * go])
     else:
         when(go, lambda _: change_by(reaction, 1.0), None)
     return position._replace(firings=before.firings + jnp.where(go, 1.0, 0.0))

@@ -169,8 +169,8 @@ class Leaping(Stepping):
         stream, firings = for_range(0, system.reaction_count, leap, start)
         return position._replace(stream=stream, firings=firings)
 
-    def _leap(self, kinetics: Kinetics, position: Position, end: Scalar) -> Position:
-        system, half = kinetics.system, 0.5 * (end - position.now)
+    def _leap(self, kinetics: Kinetics, position: Position, length: Scalar) -> Position:
+        system, half = kinetics.system, 0.5 * length
 
         def extrapolate(j: Scalar, rate: Any, _: None) -> None:
             _LATER[j] = 2.0 * rate.high - RATES[j]
@@ -223,6 +223,10 @@ class Leaping(Stepping):
         end = landing(position.now, jnp.where(leaping, longest, np.inf), horizon)
         trial = position.now + wait / ceiling
         end, jumps = jnp.where(trial < end, trial, end), trial < end
+        # In a blow-up, steps become too short for the clock to show.
+        length = jnp.where(
+            end > position.now, end - position.now, jnp.fmin(longest, wait / ceiling)
+        )
 
         def jump(position: Position) -> Position:
             def refill(_: None) -> None:
@@ -239,7 +243,7 @@ class Leaping(Stepping):
             return fire(system, kinetics.setting, position, j, go)
 
         def advance(position: Position) -> Position:
-            position = when(leaping, lambda own: self._leap(kinetics, own, end), position)
+            position = when(leaping, lambda own: self._leap(kinetics, own, length), position)
             return when(jumps, jump, position._replace(now=end))
 
         own = _Counters(position.own.steps + 1.0, position.own.jumps_left - 1)

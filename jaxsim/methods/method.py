@@ -61,6 +61,7 @@ class Proposal(NamedTuple):
     stream: Stream
     reaction: Chosen | Scalar
     accepted: Scalar = np.True_  # otherwise only time passes
+    note: Any = None  # from `propose` to `commit`
 
 
 class Exact(Method):

@@ -10,6 +10,8 @@ so their ceilings follow every change.
 """
 
 import dataclasses
+import functools
+import operator
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
@@ -50,6 +52,11 @@ def _exponent(value: Scalar) -> Scalar:
 
 def _ceiling(groups: _Groups, group: Scalar) -> Scalar:
     return lax.bitcast_convert_type((groups.floor + group) << 52, np.float64)
+
+
+def _whole_part(value: Scalar) -> Scalar:
+    """For 0 <= value < 2^52, without the checks of a general conversion."""
+    return lax.bitcast_convert_type(jnp.floor(value) + 2.0**52, np.int64) & ((1 << 52) - 1)
 
 
 def _bound_for(count: Scalar) -> Scalar:
@@ -169,14 +176,14 @@ class Rejection(Exact):
             group = jnp.where(target >= _BELOW[probe], probe, group)
         # What is left of the one draw picks the member, and then decides on it.
         ceiling, rest = _ceiling(groups, group), target - _BELOW[group]
-        place = jnp.clip(as_index(rest / ceiling), 0, jnp.maximum(_SIZES[group] - 1, 0))
+        place = jnp.maximum(jnp.minimum(_whole_part(rest / ceiling), _SIZES[group] - 1), 0)
         j = jnp.where(
             total > 0, as_index(_MEMBERS[group * kinetics.system.reaction_count + place]), 0
         )
-        accepted = rest - place * ceiling < kinetics.propensity(j)
-        return Proposal(
-            jnp.where(groups.valid, position.now + wait / total, np.nan), stream, j, accepted
-        )
+        propensity = kinetics.propensity(j)
+        accepted = rest - place * ceiling < propensity
+        time = jnp.where(groups.valid, position.now + wait / total, np.nan)
+        return Proposal(time, stream, j, accepted, note=propensity < 0.4 * ceiling)
 
     def commit(self, kinetics: Kinetics, position: Position, proposal: Proposal) -> Position:
         system, j = kinetics.system, proposal.reaction
@@ -221,8 +228,13 @@ class Rejection(Exact):
                 2, 4, lambda k, own: blame(as_index(Buffer("law")[4 * j + k]), own), groups
             )
 
-        groups = when(
-            proposal.accepted, lambda own: for_each_entry("changes", j, changed, own), position.own
-        )
-        groups = when(~proposal.accepted & (Buffer("law")[4 * j] == PRODUCT), rejected, groups)
-        return position._replace(own=when(groups.lowest < _NONE, _summed, groups))
+        def update(groups: _Groups) -> _Groups:
+            groups = when(exceeded, lambda own: for_each_entry("changes", j, changed, own), groups)
+            groups = when(is_loose & (Buffer("law")[4 * j] == PRODUCT), rejected, groups)
+            return when(groups.lowest < _NONE, _summed, groups)
+
+        exceeded, is_loose = proposal.accepted, proposal.note & ~proposal.accepted
+        if (width := system.tables.width) and not system.tables.kinds:
+            entries = Buffer("padded").read(width * j, width)
+            exceeded = functools.reduce(operator.or_, (NUMBERS[i] > _BOUNDS[i] for i in entries))
+        return position._replace(own=when(exceeded | is_loose, update, position.own))

@@ -13,6 +13,7 @@ from jaxsim.methods.laws import Laws, plain_constant
 from jaxsim.network.expression import Call, Expression, Number, Symbol, call
 from jaxsim.network.reaction import Step
 
+_WIDEST_PADDED = 6
 PRODUCT = 0  # the kind of law that is a number times three entries: mass action up to order 2
 
 
@@ -27,6 +28,7 @@ class Template(NamedTuple):
 class Tables(NamedTuple):
     arrays: dict[str, np.ndarray]
     kinds: tuple[Template | int, ...]  # after PRODUCT; an int is a reaction with a Python law
+    width: int  # of the table "padded": "changes" in rows of one length. 0 if there is none
 
 
 def sparse_rows(name: str, rows: Sequence[Mapping[int, float]]) -> dict[str, np.ndarray]:
@@ -139,4 +141,10 @@ def tabulate(
         **sparse_rows("changes", changes),
         **sparse_rows("readers", readers),
     }
-    return Tables(arrays, tuple(kinds))
+    width = max(map(len, changes), default=0)
+    if not 0 < width <= _WIDEST_PADDED:
+        return Tables(arrays, tuple(kinds), 0)
+    padded = [[*row.items(), *[(ones[0], 0.0)] * (width - len(row))] for row in [*changes, {}]]
+    columns, weights = np.array(padded).reshape(-1, 2).T
+    arrays |= {"padded": columns.astype(np.int32), "padded.weight": weights.copy()}
+    return Tables(arrays, tuple(kinds), width)

@@ -54,7 +54,7 @@ def test_langevin_jumps_where_noise_would_cross_zero():
 
 def _isomerisation(times):
     p = (0.1 + np.exp(-1.1 * times)) / 1.1
-    return 150 * p, np.sqrt(150 * p * (1 - p) + 1e-12)
+    return 150 * p, np.sqrt(150 * p * (1 - p))
 
 
 @pytest.mark.parametrize("mean", [1e-6, 30, 1e9])
