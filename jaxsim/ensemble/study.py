@@ -35,7 +35,7 @@ from jaxsim.results.final import Final
 from jaxsim.results.result import Origin, Sweep
 
 # Measured by benchmarks/crossover.py: above this, the direct method's lanes lose to rejection.
-MOST_FOR_DIRECT = 150
+MOST_FOR_DIRECT = 180
 
 
 class Options(TypedDict, total=False):
@@ -196,6 +196,7 @@ class Study:
             engine=self.engine,
             explain=explain,
             progress=progress,
+            part_of=self.n,
         )
 
 

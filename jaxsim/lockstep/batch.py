@@ -54,10 +54,6 @@ class Batch:
             found[f"{name}.job"] = width * min(own_rows, self.rows) * (jobs > 1)
         return np.array([found[name] for name in self.engine.task.size_names], np.int64)
 
-    def fixed(self, inputs: Arrays, sizes: Any) -> Arrays:
-        flat = {name: array.reshape(-1) for name, array in inputs.items()}
-        return {"sizes": sizes, **flat, **self.engine.task.program.tables}
-
     def _shape(self, output: Output) -> tuple[int, int, int]:
         if output.summed:
             return self.engine.sum_copies(self.workers), self.jobs, output.width

@@ -95,8 +95,8 @@ class Builder(ir.IRBuilder):
 
     def _blend(self, condition: Value, chosen: Value, otherwise: Value) -> Value:
         """A choice between two floats that stays one. x86 would branch, on a random condition."""
-        if isinstance(condition, ir.FCMPInstr) and condition.operands[0].type == chosen.type:
-            return self.select(condition, chosen, otherwise)  # this it does with a mask
+        if isinstance(condition, ir.FCMPInstr) and condition.operands[0] is chosen:
+            return self.select(condition, chosen, otherwise)  # a minimum or maximum
         whole = I32 if isinstance(chosen.type, ir.FloatType) else I64
         hidden = ir.InlineAsm(ir.FunctionType(whole, [whole]), "", "=r,0")
         mask = self.call(hidden, [self.sext(condition, whole)], attrs=("readnone", "nounwind"))

@@ -141,6 +141,8 @@ def convert(b: Builder, source: np.dtype, x: Value, new_dtype: Any, **_: Any) ->
         return (b.fpext if widens else b.fptrunc)(x, kind)
     if source.kind == "f":
         return _saturate(b, source, target, x)
+    if target.kind == "f" and source.kind == "b":
+        return b.choose(x, constant(1, target), constant(0, target))
     if target.kind == "f":
         return (b.sitofp if source.kind == "i" else b.uitofp)(x, kind)
     return ((b.sext if source.kind == "i" else b.zext) if widens else b.trunc)(x, kind)

@@ -59,6 +59,11 @@ class Engine(abc.ABC):
             "report": jax.ShapeDtypeStruct((self.task.program.report_width,), np.float64),
         }
 
+    def fixed(self, inputs: Arrays, sizes: Any) -> Arrays:
+        """The arrays that a launch only reads, all flat."""
+        flat = {name: array.reshape(-1) for name, array in inputs.items()}
+        return {"sizes": sizes, **flat, **self.task.program.tables}
+
     @abc.abstractmethod
     def launch(self, fixed: Arrays, memory: Arrays, workers: int) -> Arrays:
         """One launch, in JAX. A shape in place of an array in `memory` asks for a new one."""

@@ -18,8 +18,7 @@ llvm.initialize_all_targets()
 llvm.initialize_all_asmprinters()
 llvm.initialize_native_asmparser()
 
-# Scalar replacement is of no use here and the vectorisers only take time, so LLVM's first level
-# is as good as its second.
+# The code arrives vectorised and inlined, so higher levels only take longer.
 _OPTIMISATION_LEVEL = 1
 
 

@@ -28,6 +28,23 @@ class Results(NamedTuple):
     engine: str
 
 
+class _Order(NamedTuple):
+    outputs: tuple[tuple[str, Output], ...]
+    jobs: int
+    rows: int
+    most: int  # the rows that lanes are provided for
+
+    def batch(self, engine: Engine) -> Batch:
+        device = resources.local_device()
+        memory = resources.free_memory(device) // 4 if engine.task.program.scratch else UNBOUNDED
+        workers = engine.workers_for(self.jobs * self.most, device, memory)
+        return Batch(engine, self.outputs, self.jobs, self.rows, workers)
+
+    def wastes_lanes(self, engine: Engine) -> bool:
+        """Whether the chains are so few that a kernel with one lane would be faster."""
+        return engine.lanes > 1 and self.jobs * self.most <= 2 * engine.most_workers(None)
+
+
 def run(
     program: Program,
     inputs: Arrays,
@@ -38,12 +55,14 @@ def run(
     engine: str = "auto",
     explain: Explain | None = None,
     progress: Progress | None = None,
+    part_of: int = 0,
 ) -> Results:
     """Runs `chains` chains of each of `jobs` jobs.
 
     An input has the shape (jobs or 1, chains or 1, width), and an output (jobs, chains, width), or
     (jobs, 1, width) if summed. If a chain gives the launch up, `explain` gets its report, and
-    raises. `progress` gets the fraction done, now and then.
+    raises. `progress` gets the fraction done, now and then. If these are some of `part_of` chains,
+    they get the lanes that all would, so that nothing more is compiled.
     """
     if engine not in choice.ENGINES:
         raise ModelError(f"engine must be 'auto', 'fused' or 'vmap', not {engine!r}.")
@@ -53,65 +72,58 @@ def run(
     platform = platform_of(devices[0])
     fault = _self_test(platform) if engine == "auto" else None
     chosen = choice.choose(task_for(program, inputs, outputs), platform, engine, fault)
-    wanted = tuple(outputs.items())
+    order = _Order(tuple(outputs.items()), jobs, chains, max(chains, part_of))
     if is_tracing():
-        traced = _traced(chosen, wanted, jobs, chains, explain)
+        traced = _traced(chosen, order, explain)
         return Results(traced(jax.tree.map(_without_gradient, dict(inputs))), chosen.name)
     if len(devices) == 1 and platform == "cpu" and chosen.name == "fused":
-        arrays, report = _on_host(chosen, inputs, wanted, jobs, chains, progress)
+        arrays, report = _on_host(chosen, inputs, order, progress)
     else:
-        batch = _batch(chosen, wanted, jobs, -(-chains // len(devices)))
-        arrays, report = sharded.run(batch, inputs, chains, devices, progress)
+        share = order._replace(rows=-(-chains // len(devices)), most=-(-order.most // len(devices)))
+        arrays, report = sharded.run(share.batch(chosen), inputs, chains, devices, progress)
     if report is not None and explain:
         explain(report)
     return Results(arrays, chosen.name)
-
-
-def _batch(engine: Engine, outputs: Any, jobs: int, rows: int) -> Batch:
-    device = resources.local_device()
-    memory = resources.free_memory(device) // 4 if engine.task.program.scratch else UNBOUNDED
-    return Batch(engine, outputs, jobs, rows, engine.workers_for(jobs * rows, device, memory))
 
 
 _narrowed: set[int] = set()  # hashes of the tasks that have been worth a one-lane kernel
 
 
 def _on_host(
-    engine: Any, inputs: Arrays, outputs: Any, jobs: int, rows: int, progress: Progress | None
+    engine: Any, inputs: Arrays, order: _Order, progress: Progress | None
 ) -> tuple[dict[str, Any], np.ndarray | None]:
     """The CPU's kernel on NumPy's arrays: XLA would have to compile for each new shape."""
-    few = engine.lanes > 1 and jobs * rows <= 2 * engine.most_workers(None)
+    few, total = order.wastes_lanes(engine), order.jobs * order.rows
     if few and hash(engine.task) in _narrowed:
         engine, few = choice.fused(engine.task, "cpu", narrow=True), False
-    batch = _batch(engine, outputs, jobs, rows)
+    batch = order.batch(engine)
     inputs = {name: np.ascontiguousarray(array) for name, array in inputs.items()}
     memory = batch.memory(np)
     began = time.perf_counter()
 
     def going() -> bool:
         if progress:
-            taken = min(int(memory["counter"][0]), jobs * rows)
-            progress((taken - engine.standing(memory["registers"])[1]) / (jobs * rows))
+            taken = min(int(memory["counter"][0]), total)
+            progress((taken - engine.standing(memory["registers"])[1]) / total)
         return not few or time.perf_counter() < began + _FEW_CHAINS_SECONDS
 
-    engine.run({**batch.fixed(inputs, batch.sizes(inputs, 0)), **memory}, batch.workers, going)
+    engine.run({**engine.fixed(inputs, batch.sizes(inputs, 0)), **memory}, batch.workers, going)
     aborted = memory["counter"][0] >= ABORTED
     if not aborted and not engine.standing(memory["registers"])[0]:
         _narrowed.add(hash(engine.task))
-        return _on_host(engine, inputs, outputs, jobs, rows, progress)
+        return _on_host(engine, inputs, order, progress)
     return batch.results(memory), memory["report"] if aborted else None
 
 
-def _traced(
-    engine: Engine, outputs: Any, jobs: int, rows: int, explain: Explain | None
-) -> Callable[[Arrays], dict[str, Any]]:
+def _traced(engine: Engine, order: _Order, explain: Explain | None) -> Callable[[Arrays], Any]:
+    jobs = order.jobs
+
     @custom_vmap
     def launch(inputs: Arrays) -> dict[str, Any]:
-        chosen: Any = engine
-        if engine.lanes > 1 and jobs * rows <= 2 * engine.most_workers(None):
-            chosen = choice.fused(engine.task, "cpu", narrow=True)
-        batch = _batch(chosen, outputs, jobs, rows)
-        fixed = batch.fixed(inputs, batch.sizes(inputs, UNBOUNDED))
+        few = order.wastes_lanes(engine)
+        chosen: Any = choice.fused(engine.task, "cpu", narrow=True) if few else engine
+        batch = order.batch(chosen)
+        fixed = chosen.fixed(inputs, batch.sizes(inputs, UNBOUNDED))
         memory = chosen.launch(jax.tree.map(jnp.asarray, fixed), batch.memory(jnp), batch.workers)
         results = batch.results(memory)
         if explain is None:
@@ -132,7 +144,7 @@ def _traced(
             tail = array.shape[-2:]
             return jnp.broadcast_to(array, (size, jobs, *tail)).reshape(size * jobs, *tail)
 
-        all_at_once = _traced(engine, outputs, size * jobs, rows, explain)
+        all_at_once = _traced(engine, order._replace(jobs=size * jobs), explain)
         results = all_at_once(jax.tree.map(folded, inputs, batched[0]))
         unfolded = {name: x.reshape(size, jobs, *x.shape[1:]) for name, x in results.items()}
         return unfolded, dict.fromkeys(unfolded, True)

@@ -14,7 +14,8 @@ from jaxsim.lockstep.lane import Scalar
 from jaxsim.lockstep.random import Stream, exponential, uniform, word
 
 Drawn = tuple[Stream, Scalar]
-_SMALL_MEAN = 10.0  # below it, inversion; above, Hörmann's transformed rejection
+_STRAIGHT_STEPS = 16
+_SMALL_MEAN = 10.0  # below it, a draw walks up from 0
 
 
 def _until_accepted(
@@ -61,8 +62,13 @@ def _invert(stream: Stream, first: Scalar, ratio: Callable[[Scalar], Scalar]) ->
         k, mass, rest = carry
         return k + 1.0, mass * ratio(k + 1.0), rest - mass
 
+    # The first steps are taken in a straight line, which costs less than a loop that lanes leave.
+    mass, passed = first, np.float64(0)
+    for k in range(1, _STRAIGHT_STEPS + 1):
+        u, mass = u - mass, mass * ratio(float(k))
+        passed += jnp.where(u >= 0, 1.0, 0.0)
     # Rounding can leave a sliver that no outcome owns; the walk ends where the mass does.
-    start = np.float64(0), first, u
+    start = passed, mass, u
     return stream, lax.while_loop(lambda c: (c[2] >= c[1]) & (c[1] > 1e-17), step, start)[0]
 
 
@@ -77,30 +83,6 @@ def _log_poisson_mass(k: Scalar, mean: Scalar) -> Scalar:
     return at_m + 0.5 * jnp.log(scale * scale / (2 * math.pi * m))
 
 
-def _transformed_rejection(
-    stream: Stream,
-    hat: tuple[Scalar, ...],
-    top: Scalar,
-    log_mass: Callable[[Scalar], Scalar],
-) -> Drawn:
-    """Hörmann's PTRS and BTRS (1993), which differ only in the constants of their hat."""
-    a, b, centre, sure, scale = hat
-
-    def attempt(stream: Stream) -> tuple[Stream, Scalar, Scalar]:
-        stream, u = uniform(stream)
-        stream, v = _open_uniform(stream)
-        margin = 0.5 - jnp.abs(u - 0.5)
-        k = jnp.floor((2.0 * a / margin + b) * (u - 0.5) + centre)
-
-        def exactly() -> Scalar:
-            height = jnp.log(v * scale / (a / (margin * margin) + b))
-            return (k >= 0) & (k <= top) & (height <= log_mass(k))
-
-        return stream, k, lax.cond((margin >= 0.07) & (v <= sure), lambda: np.True_, exactly)
-
-    return _until_accepted(attempt, stream)
-
-
 def _by_size(stream: Stream, mean: Scalar, small: Any, large: Any) -> Drawn:
     """Each branch gets a mean in its own range, since vmap runs both on every lane."""
     is_large = (mean >= _SMALL_MEAN) & (mean < 2.0**62)
@@ -108,31 +90,65 @@ def _by_size(stream: Stream, mean: Scalar, small: Any, large: Any) -> Drawn:
     return stream, jnp.where((mean >= 0) & (mean < 2.0**62), k, np.nan)
 
 
+def poisson_quantile(mean: Scalar, z: Scalar) -> tuple[Scalar, Scalar]:
+    """Giles's expansion (2016) of the quantile that matches a normal `z`, and a bound on its error.
+
+    The bound holds for a mean of 10 or more and z^2 up to the mean.
+    """
+    root, square = jnp.sqrt(mean), z * z
+    inverse = 1.0 / root
+    x = mean + (root * z + (square + 2.0) * (1 / 6) * (1.0 - z * inverse * (1 / 12)))
+    return x, polynomial(square, [1 / 40, 1 / 80, 1 / 160]) * inverse * inverse
+
+
+def _summed_from_the_tail(mean: Scalar, z: Scalar, wanted: Scalar) -> Scalar:
+    """The same quantile exactly, in some sqrt(mean) steps."""
+    upper, reach = z > 0, (jnp.abs(z) + 7.0) * jnp.sqrt(mean)
+    k = jnp.floor(jnp.where(upper, mean + reach + z * z + 15.0, jnp.maximum(mean - reach, 0.0)))
+    tail = jnp.where(wanted, 0.5 * lax.erfc(jnp.abs(z) * math.sqrt(0.5)), 0.0)
+
+    def step(carry: tuple[Scalar, ...]) -> tuple[Scalar, ...]:
+        k, mass, rest = carry
+        ratio = jnp.where(upper, k, mean) / jnp.where(upper, mean, k + 1.0)
+        return k + jnp.where(upper, -1.0, 1.0), mass * ratio, rest - mass
+
+    start = k, jnp.exp(_log_poisson_mass(k, mean)), tail
+    return lax.while_loop(lambda c: (c[2] > c[1]) & (c[1] > 0), step, start)[0]
+
+
 @jax.jit
 def poisson(stream: Stream, mean: Scalar) -> Drawn:
+    """By inversion, which unlike rejection takes all lanes the same few steps."""
+
     def small(stream: Stream, is_large: Scalar) -> Drawn:
         own = jnp.where(is_large, 0.0, mean)
-        return _invert(stream, jnp.exp(-own), lambda k: own / k)
+        return _invert(stream, jnp.exp(-own), lambda k: own * (1.0 / k))
 
     def large(stream: Stream, is_large: Scalar) -> Drawn:
         own = jnp.where(is_large, mean, _SMALL_MEAN)
-        b = 0.931 + 2.53 * jnp.sqrt(own)
-        sure, scale = 0.9277 - 3.6224 / (b - 2.0), 1.1239 + 1.1328 / (b - 3.4)
-        hat = -0.059 + 0.02483 * b, b, own + 0.43, sure, scale
-        return _transformed_rejection(stream, hat, np.inf, lambda k: _log_poisson_mass(k, own))
+        stream, z = normal(stream)
+        x, error = poisson_quantile(own, z)
+        k = jnp.floor(x - error)
+        in_doubt = (k != jnp.floor(x + error)) | (z * z > own)
+        return stream, lax.cond(
+            in_doubt, lambda: _summed_from_the_tail(own, z, in_doubt), lambda: k
+        )
 
     return _by_size(stream, mean, small, large)
 
 
 @jax.jit
 def binomial(stream: Stream, trials: Scalar, probability: Scalar) -> Drawn:
+    """By inversion for a small mean, and else by Hörmann's transformed rejection (1993)."""
     p = jnp.minimum(probability, 1.0 - probability)
     valid = (p >= 0) & (trials >= 0) & (trials == jnp.floor(trials))
 
     def small(stream: Stream, is_large: Scalar) -> Drawn:
         n = jnp.where(is_large | ~valid, 0.0, trials)
         odds = p / (1.0 - p)
-        stream, k = _invert(stream, jnp.exp(n * jnp.log1p(-p)), lambda k: odds * (n + 1.0 - k) / k)
+        stream, k = _invert(
+            stream, jnp.exp(n * jnp.log1p(-p)), lambda k: odds * jnp.maximum(n + 1.0 - k, 0.0) / k
+        )
         return stream, jnp.minimum(k, n)
 
     def large(stream: Stream, is_large: Scalar) -> Drawn:
@@ -145,8 +161,21 @@ def binomial(stream: Stream, trials: Scalar, probability: Scalar) -> Drawn:
             return _log_poisson_mass(k, n * q) + _log_poisson_mass(n - k, n * (1.0 - q))
 
         at_mode = log_weight(jnp.floor((n + 1.0) * q))
-        hat = a, b, n * q + 0.5, 0.92 - 4.2 / b, scale
-        return _transformed_rejection(stream, hat, n, lambda k: log_weight(k) - at_mode)
+
+        def attempt(stream: Stream) -> tuple[Stream, Scalar, Scalar]:
+            stream, u = uniform(stream)
+            stream, v = _open_uniform(stream)
+            margin = 0.5 - jnp.abs(u - 0.5)
+            k = jnp.floor((2.0 * a / margin + b) * (u - 0.5) + n * q + 0.5)
+
+            def exactly() -> Scalar:
+                height = jnp.log(v * scale / (a / (margin * margin) + b))
+                return (k >= 0) & (k <= n) & (height <= log_weight(k) - at_mode)
+
+            sure = (margin >= 0.07) & (v <= 0.92 - 4.2 / b)
+            return stream, k, lax.cond(sure, lambda: np.True_, exactly)
+
+        return _until_accepted(attempt, stream)
 
     stream, k = _by_size(stream, jnp.where(valid, trials * p, np.nan), small, large)
     return stream, jnp.where(probability > 0.5, trials - k, k)

@@ -12,7 +12,7 @@ from jax import lax
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jaxsim.lockstep.batch import Batch
-from jaxsim.lockstep.engine import Arrays, allocated
+from jaxsim.lockstep.engine import Arrays, Engine, allocated
 from jaxsim.lockstep.program import ABORTED
 from jaxsim.lockstep.unstable import gather_from_processes
 
@@ -22,16 +22,20 @@ _BY_DEVICE, _BY_ROW, _SHARED = PartitionSpec(_AXIS), PartitionSpec(None, _AXIS),
 
 
 @functools.lru_cache(maxsize=64)
-def _launcher(batch: Batch, mesh: Mesh, own: frozenset[str], names: frozenset[str]) -> Any:
+def _launcher(
+    engine: Engine, workers: int, mesh: Mesh, own: frozenset[str], names: frozenset[str]
+) -> Any:
     """A function from sizes, inputs and memory to new memory and how things stand."""
-    engine = batch.engine
 
     def launch(sizes: Any, inputs: Arrays, memory: Arrays) -> tuple[Arrays, Any]:
-        fixed = jax.tree.map(jnp.asarray, batch.fixed(inputs, sizes[0]))
-        memory = engine.launch(fixed, memory, batch.workers)
+        fixed = jax.tree.map(jnp.asarray, engine.fixed(inputs, sizes[0]))
+        memory = engine.launch(fixed, memory, workers)
         retired, unfinished = engine.standing(memory["registers"])
-        counter = memory["counter"][0]
-        done = jnp.minimum(counter, batch.jobs * batch.rows) - unfinished
+        counter, size = (
+            memory["counter"][0],
+            dict(zip(engine.task.size_names, sizes[0], strict=True)),
+        )
+        done = jnp.minimum(counter, size["jobs"] * size["rows"]) - unfinished
         standing = jnp.stack([~retired, counter >= ABORTED, done])
         return memory, standing if mesh.size == 1 else lax.psum(standing, _AXIS)
 
@@ -89,7 +93,10 @@ def run(
     shares = [(first, min(max(chains - first, 0), batch.rows)) for first in firsts]
     sizes = np.stack([batch.sizes(inputs, batch.engine.first_budget, *share) for share in shares])
     placed = {name: place(x, _BY_ROW if name in own else _SHARED) for name, x in inputs.items()}
-    launch, memory = _launcher(batch, mesh, own, frozenset(inputs)), _allocator(batch, mesh)()
+    launch, memory = (
+        _launcher(batch.engine, batch.workers, mesh, own, frozenset(inputs)),
+        _allocator(batch, mesh)(),
+    )
     while True:
         began = time.perf_counter()
         memory, standing = launch(place(sizes.copy(), _BY_DEVICE), placed, memory)

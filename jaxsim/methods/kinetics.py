@@ -24,7 +24,7 @@ def is_valid(propensity: Scalar) -> Scalar:
 def product_law(j: Scalar, numbers: Buffer = NUMBERS) -> Scalar:
     """The propensity of a reaction of the kind PRODUCT, were its entries `numbers`."""
     constant, first, second = Buffer("law").read(4 * j + 1, 3)
-    partners = numbers[second] - (first == second).astype(np.int32).astype(float)
+    partners = numbers[second] - (first == second)
     partners = jnp.where(partners > 0, partners, 0.0)
     return Buffer("law.factor")[j] * NUMBERS[constant] * numbers[first] * partners
 

@@ -70,7 +70,7 @@ def _within_supply(j: Scalar, times: Scalar) -> Scalar:
 
     def limit(species: Scalar, by: Scalar, times: Scalar) -> Scalar:
         count = NUMBERS[species]
-        return jnp.where(count + by * times < 0, -count / by, times)
+        return when(count + by * times < 0, lambda _: -count / by, times)
 
     return for_each_entry("changes", j, limit, times)
 

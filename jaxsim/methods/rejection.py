@@ -176,7 +176,8 @@ class Rejection(Exact):
             group = jnp.where(target >= _BELOW[probe], probe, group)
         # What is left of the one draw picks the member, and then decides on it.
         ceiling, rest = _ceiling(groups, group), target - _BELOW[group]
-        place = jnp.maximum(jnp.minimum(_whole_part(rest / ceiling), _SIZES[group] - 1), 0)
+        inverse = lax.bitcast_convert_type((2046 - groups.floor - group) << 52, np.float64)
+        place = jnp.maximum(jnp.minimum(_whole_part(rest * inverse), _SIZES[group] - 1), 0)
         j = jnp.where(
             total > 0, as_index(_MEMBERS[group * kinetics.system.reaction_count + place]), 0
         )

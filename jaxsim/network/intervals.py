@@ -38,9 +38,9 @@ def enclose(function: Callable[..., Any], *arguments: Any) -> Any:
     Bounds are right up to rounding, and a bound that cannot be told is NaN or infinite.
     """
     leaves, tree = jax.tree.flatten(arguments, is_leaf=is_interval)
-    points = tree.unflatten([widened(leaf).low for leaf in leaves])
+    points = jax.tree.unflatten(tree, [widened(leaf).low for leaf in leaves])
     jaxpr, shapes = jax.make_jaxpr(function, return_shape=True)(*points)
-    return jax.tree.structure(shapes).unflatten(map(widened, _interpret(jaxpr, leaves)))
+    return jax.tree.unflatten(jax.tree.structure(shapes), map(widened, _interpret(jaxpr, leaves)))
 
 
 def reads(function: Callable[..., Any], argument: Any, *others: Any) -> list[set[int]]:

@@ -91,9 +91,9 @@ def test_any_width_and_any_budget_give_the_same_paths(monkeypatch, lanes):
         addresses = [arrays[name].ctypes.data for name in self.arguments]
         launches.extend(self._kernel(*addresses, worker) for worker in range(workers))
 
-    def through_xla(engine, inputs, outputs, jobs, rows, progress):
-        batch = launch._batch(cpu.CpuEngine(engine.task, lanes), outputs, jobs, rows)
-        return sharded.run(batch, inputs, rows, launch.resources.devices(), progress)
+    def through_xla(engine, inputs, order, progress):
+        batch = order.batch(cpu.CpuEngine(engine.task, lanes))
+        return sharded.run(batch, inputs, order.rows, launch.resources.devices(), progress)
 
     monkeypatch.setattr(cpu.CpuEngine, "launch_on_buffers", one_round)
     monkeypatch.setattr(sharded, "_LAUNCH_SECONDS", 0.003)

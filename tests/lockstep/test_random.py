@@ -82,6 +82,22 @@ def test_poisson(mean):
     assert_follows(draws(POISSON, mean), law)
 
 
+def test_the_poisson_expansion_keeps_its_bound_and_the_sum_is_exact():
+    rng = np.random.default_rng(0)
+    mean = 10 ** (1 + 4 * rng.uniform(size=50_000) ** 2)
+    z = rng.uniform(-9.5, 9.5, mean.size)
+    k = apply(lambda mean, z: samplers._summed_from_the_tail(mean, z, True), mean, z)
+
+    def threshold(k):  # the normal value above which the quantile is k or more
+        below, above = stats.poisson.cdf(k - 1, mean), stats.poisson.sf(k - 1, mean)
+        return np.where(below < 0.5, stats.norm.ppf(below), stats.norm.isf(above))
+
+    assert ((threshold(k) <= z) & (z <= threshold(k + 1))).all()
+    claimed = threshold(k) ** 2 <= mean
+    x, error = samplers.poisson_quantile(mean[claimed], threshold(k)[claimed])
+    assert (np.abs(x - k[claimed]) < error).all()
+
+
 def test_poisson_with_a_tiny_mean():
     n = 20_000_000
     sample = draws(POISSON, 1e-6, n=n)
