@@ -76,9 +76,8 @@ def latency():
     js.simulate(net, 0.1, n=8, seed=0)
     tiny = seconds_a_call(lambda seed: js.simulate(net, 0.1, n=8, seed=seed, params={"km": 3.0}))
     print(f"a later tiny call: {1e3 * tiny:.2f} ms")
-    print(
-        f"import, beyond JAX's: {process('-c', 'import jaxsim') - process('-c', 'import jax'):.2f} s"
-    )
+    importing = process("-c", "import jaxsim") - process("-c", "import jax")
+    print(f"import, beyond JAX's: {importing:.2f} s")
     command = "run gene_expression --until 200 -n 10000 --seed 0"
     print(f"jaxsim {command}: {process('-m', 'jaxsim', *command.split()):.2f} s")
 

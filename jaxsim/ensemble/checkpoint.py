@@ -33,7 +33,7 @@ class Checkpoint:
         digest = hashlib.sha256(repr((words, study.on_failure, kept, _python_laws(study))).encode())
         for name in sorted(inputs):
             digest.update(repr((name, inputs[name].shape)).encode())
-            digest.update(np.ascontiguousarray(inputs[name]))
+            digest.update(np.ascontiguousarray(inputs[name]).data)
         self.study = digest.hexdigest()
 
     def load(self) -> Statistics | None:

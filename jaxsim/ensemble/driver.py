@@ -7,6 +7,7 @@ seen to after the burst. What a chain does never depends on where a burst happen
 import dataclasses
 import functools
 import math
+import operator
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
@@ -74,7 +75,7 @@ class Driver(lockstep.Program):
         species, params = system.species_count, len(system.structure.params)
         if not system.tabled:
             pairs = [snapped(amount, system.fractional) for amount in amounts.read(0, species)]
-            possible = functools.reduce(jnp.logical_and, [ok for _, ok in pairs], np.True_)
+            possible = functools.reduce(operator.and_, [ok for _, ok in pairs], np.True_)
             return tuple(count for count, _ in pairs), tuple(values.read(0, params)), possible
 
         def copy_count(index: Scalar, so_far: Scalar) -> Scalar:

@@ -112,8 +112,9 @@ def explain(system: System, points: list[str], numbers: np.ndarray) -> NoReturn:
     )
     place = f" at {points[int(report.point)]}" if points else ""
     raise SimulationError(
-        f"At t = {report.time:.6g}, {cause} This is chain {int(report.chain)}{place}, with {state}. "
-        "With on_failure='flag', such chains are marked in .status and the rest go on."
+        f"At t = {report.time:.6g}, {cause} This is chain {int(report.chain)}{place}, "
+        f"with {state}. With on_failure='flag', such chains are marked in .status and the rest "
+        "go on."
     )
 
 

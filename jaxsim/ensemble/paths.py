@@ -9,7 +9,7 @@ import numpy as np
 from jaxsim.ensemble import resuming
 from jaxsim.ensemble.readout import Readout
 from jaxsim.ensemble.state import Observer, State
-from jaxsim.lockstep import Chain, Output, Scalar, for_range
+from jaxsim.lockstep import Chain, Output, Scalar, for_range, only_if
 from jaxsim.methods.system import MAX_COUNT, Position, Setting
 from jaxsim.results.ensemble import gap_value
 from jaxsim.results.status import Status
@@ -82,15 +82,16 @@ class Paths(Reading):
     def finish(self, chain: Chain, state: State) -> None:
         times = chain.buffer("times").width
 
-        def leave_gap(k: Scalar, _: None) -> None:
-            for name, group, dtype in zip(GROUPS, self.readout.groups, self.dtypes, strict=True):
-                if group:
-                    row, gap = chain.buffer(name), [gap_value(dtype)]
-                    for_range(
-                        0, len(group), lambda place, _, r=row, g=gap: r.write(place * times + k, g)
-                    )
+        def leave_gaps(name: str, names: int, gap: float) -> None:
+            def leave(place: Scalar, _: None) -> None:
+                row = chain.buffer(name)
+                for_range(state.saved, times, lambda k, _: row.write(place * times + k, [gap]))
 
-        for_range(state.saved, times, leave_gap)
+            only_if(state.saved < times, lambda: for_range(0, names, leave))
+
+        for name, group, dtype in zip(GROUPS, self.readout.groups, self.dtypes, strict=True):
+            if group:
+                leave_gaps(name, len(group), gap_value(dtype))
         chain.buffer("outcome").write(0, [state.position.fault, state.saved])
         chain.buffer("firings")[0] = state.position.firings
         resuming.write(self.readout.system, chain, state)

@@ -16,7 +16,7 @@ def _is_watched() -> bool:
 
 @contextlib.contextmanager
 def progress_bar(wanted: bool | None, chains: int) -> Iterator[Progress | None]:
-    """Gives a function to call with the fraction done. By default, only where someone can see it."""
+    """Gives a function to call with the fraction done. By default, only if someone watches."""
     if not (_is_watched() if wanted is None else wanted):
         yield None
         return

@@ -114,7 +114,7 @@ class Readout:
         body: Callable[[Scalar, Scalar, Any], Any],
         state: Any = None,
     ) -> Any:
-        """Folds `body(place, value, state)` over a group, given a chain, a time and its extremes."""
+        """Folds `body(place, value, state)` over a group, for a chain at a time."""
         position, setting, t, extremes = view
         summed, first = len(self._sums[group]), len(self._sums[0]) * group
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+import jax
 import numpy as np
 
 from jaxsim import ode
@@ -10,7 +11,7 @@ from jaxsim.ensemble import resuming
 from jaxsim.ensemble.paths import GROUPS, Paths
 from jaxsim.ensemble.progress import progress_bar
 from jaxsim.ensemble.readout import Column, columns_for, readout_for
-from jaxsim.ensemble.study import Study, check_room, prepare
+from jaxsim.ensemble.study import Options, Study, check_room, prepare
 from jaxsim.errors import ModelError
 from jaxsim.lockstep.unstable import is_tracing
 from jaxsim.network import Network
@@ -69,14 +70,10 @@ def simulate(
     >>> run["P"].shape
     (1000, 101)
     """
-    options = dict(locals())
-    study = prepare(*map(options.pop, ("net", "times")), _without(options, "save", "dtype"))
+    shared = {name: value for name, value in locals().items() if name in Options.__annotations__}
+    study = prepare(net, times, shared)
     columns = columns_for(study.network, save)
     return (_integrated if isinstance(study.method, ode.ODE) else _sampled)(study, columns, dtype)
-
-
-def _without(options: dict[str, Any], *names: str) -> dict[str, Any]:
-    return {name: value for name, value in options.items() if name not in names}
 
 
 def _dtypes(dtype: Any, fractional: bool) -> tuple[np.dtype, np.dtype]:
@@ -112,31 +109,26 @@ def _sampled(study: Study, columns: tuple[Column, ...], dtype: Any) -> Ensemble:
             room = min(study.max_pending, int(1.25 * arrays["pending"][..., 0].max()))
             del arrays
 
-    counts, reals = (
-        study.shaped(
-            arrays[name] if names else np.zeros((study.points, study.n, 0), own), len(names), times
-        )
-        for name, names, own in zip(GROUPS, observer.readout.names, observer.dtypes, strict=True)
-    )
     fingerprint = resuming.fingerprint(
         system, study.method, study.grid.values, study.network.extras
     )
-    memory = {name: arrays[name] for name in ("stream", "events", "pending") if name in arrays}
-    memory |= {
-        "clock": arrays["final"][..., -1:],
-        "status": arrays["outcome"][..., :1],
-        "fingerprint": array_module(fingerprint).broadcast_to(fingerprint, arrays["firings"].shape),
-    }
-    species, outcome = system.species_count, study.shaped(arrays["outcome"], 2)
-    ends = arrays["final"][..., :species], arrays["final"][..., species:-1]
+    on_device = isinstance(arrays["firings"], jax.Array) and not is_tracing()
+    widths = *map(len, observer.readout.names), system.species_count
+    parts, memory = (_arranged_in_place if on_device else _arranged)(
+        {name: arrays.pop(name) for name in GROUPS if name in arrays},
+        arrays | {"fingerprint": fingerprint},
+        (*study.grid.shape, study.n),
+        times,
+        widths,
+        observer.dtypes,
+    )
+    final = _final(
+        study, parts.pop("amounts"), parts.pop("changed"), memory, resuming.layout(system)
+    )
     return Ensemble(
+        **parts,
         times=study.times,
-        counts=counts,
-        reals=reals,
-        status=outcome[..., 0],
-        reached=outcome[..., 1],
-        firings=study.shaped(arrays["firings"]),
-        final=_final(study, *ends, memory, resuming.layout(system)),
+        final=final,
         first_chain=study.first_chain,
         per_chain=study.per_chain,
         origin=study.origin(engine),
@@ -146,17 +138,54 @@ def _sampled(study: Study, columns: tuple[Column, ...], dtype: Any) -> Ensemble:
     )
 
 
+def _arranged(
+    paths: dict[str, Value],
+    arrays: dict[str, Value],
+    chains: tuple[int, ...],
+    times: int,
+    widths: Any,
+    dtypes: Any,
+) -> tuple[dict[str, Value], dict[str, Value]]:
+    """A kernel's outputs as the arrays of an Ensemble, and as the memory of its Final."""
+    xp = array_module(arrays["firings"])
+    fingerprint = xp.broadcast_to(arrays["fingerprint"], arrays["firings"].shape)
+    rows = {
+        name: x.reshape(*chains, x.shape[-1])
+        for name, x in (arrays | {"fingerprint": fingerprint}).items()
+    }
+    parts = {
+        name: paths[name].reshape(*chains, width, times)
+        if width
+        else xp.zeros((*chains, 0, times), dtype)
+        for name, width, dtype in zip(GROUPS, widths, dtypes, strict=False)
+    }
+    final, outcome = rows["final"], rows["outcome"]
+    parts |= {
+        "status": outcome[..., 0],
+        "reached": outcome[..., 1],
+        "firings": rows["firings"][..., 0],
+    }
+    parts |= {"amounts": final[..., : widths[2]], "changed": final[..., widths[2] : -1]}
+    memory = {
+        name: x
+        for name, x in rows.items()
+        if name in ("stream", "events", "pending", "fingerprint")
+    }
+    return parts, memory | {"clock": final[..., -1:], "status": outcome[..., :1]}
+
+
+# On a GPU this is one call in place of a dozen, and reshapes the paths without copying them.
+_arranged_in_place = jax.jit(_arranged, static_argnums=(2, 3, 4, 5), donate_argnums=0)
+
+
 def _final(
     study: Study, amounts: Value, changed: Value, memory: dict[str, Value], layout: Any
 ) -> Final:
-    def shaped(array: Value) -> Value:
-        return study.shaped(array, *array.shape[2:])
-
     return Final(
         time=study.times[-1],
-        amounts=shaped(amounts),
-        changed=shaped(changed),
-        memory={name: shaped(array) for name, array in memory.items()},
+        amounts=amounts,
+        changed=changed,
+        memory=memory,
         key=study.key,
         swept=study.swept,
         species=study.network.species,
@@ -187,7 +216,10 @@ def _integrated(study: Study, columns: tuple[Column, ...], dtype: Any) -> Ensemb
 
     def by_chain(array: Value) -> Value:
         array = array.reshape(*rows, *array.shape[1:])
-        return array_module(array).broadcast_to(array, (study.points, study.n, *array.shape[2:]))
+        tail = array.shape[2:]
+        return study.shaped(
+            array_module(array).broadcast_to(array, (study.points, study.n, *tail)), *tail
+        )
 
     memory = None
     if final is not None and final.layout == layout:
@@ -198,20 +230,21 @@ def _integrated(study: Study, columns: tuple[Column, ...], dtype: Any) -> Ensemb
         }
     elif final is not None and "pending" in final.memory:
         raise ModelError("ODE cannot go on from a run that left delayed reactions under way.")
-    numbers = (flat(array, array.shape[2:]) for array in (grid.values, grid.amounts))
+    values, amounts = (flat(array, array.shape[2:]) for array in (grid.values, grid.amounts))
     solved = ode.integrate(
         study.method,
         study.network,
-        *numbers,
+        values,
+        amounts,
         study.times,
         study.t0,
         names,
         memory,
         study.on_failure,
     )
-    reals = study.shaped(by_chain(solved.saved.astype(_dtypes(dtype, True)[1])), len(names), times)
+    reals = by_chain(solved.saved.astype(_dtypes(dtype, True)[1]))
     xp = array_module(reals)
-    failed = study.shaped(by_chain(solved.failed))
+    failed = by_chain(solved.failed)
     changed = solved.values[
         :, np.array([structure.param_index[p] for p in structure.changing_params], int)
     ]

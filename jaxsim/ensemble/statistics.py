@@ -15,7 +15,7 @@ from jaxsim.ensemble.readout import columns_for, readout_for
 from jaxsim.ensemble.study import Options, Study, check_room, prepare
 from jaxsim.ensemble.sums import Sums
 from jaxsim.errors import ModelError, abridge
-from jaxsim.lockstep import resources
+from jaxsim.lockstep import resources, share_of
 from jaxsim.lockstep.unstable import is_tracing
 from jaxsim.network import Network
 from jaxsim.network.functions import Value, array_module
@@ -205,13 +205,10 @@ def _in_pieces(
         # Early pieces are short, so that a kill or a narrow histogram wastes little.
         length = most if most == study.n else min(most, max(most // 64, 3 * done, 1))
         chains = range(done, min(done + length, study.n))
-
-        def report(fraction: float, chains: range = chains) -> None:
-            if progress:
-                progress((chains.start + fraction * len(chains)) / study.n)
-
+        report = share_of(progress, chains, study.n)
         piece = run.piece(chains, pilot.centre, ranges, report)
-        report(1.0)
+        if report:
+            report(1.0)
         strayed = [k for k, own in enumerate(ranges) if not own.given and run.outside[k] != 0]
         for k in strayed:
             names = run.observer.histograms[k]

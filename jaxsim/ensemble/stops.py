@@ -70,7 +70,7 @@ def follow_inputs(
 
 
 def _earliest(times: list[Scalar]) -> Scalar:
-    first = np.float64(np.inf)
+    first: Scalar = np.float64(np.inf)
     for time in times:
         first = jnp.where(time < first, time, first)
     return first

@@ -12,7 +12,7 @@ import jax
 import numpy as np
 
 from jaxsim import lockstep
-from jaxsim.ensemble import failures, resuming
+from jaxsim.ensemble import failures, resuming, starts
 from jaxsim.ensemble.driver import Driver
 from jaxsim.ensemble.progress import Progress
 from jaxsim.ensemble.state import Observer
@@ -20,6 +20,7 @@ from jaxsim.ensemble.stops import snapped
 from jaxsim.errors import ModelError, suggest
 from jaxsim.lockstep import resources
 from jaxsim.lockstep.random import key_for, key_words
+from jaxsim.lockstep.unstable import is_tracing
 from jaxsim.methods import Direct, Rejection
 from jaxsim.methods.method import Method
 from jaxsim.methods.system import System, tree_shape
@@ -45,7 +46,7 @@ class Options(TypedDict, total=False):
     seed: Any
     method: Any
     params: Mapping[str, Any] | None
-    initial: Mapping[str, Any] | Final | None
+    initial: Mapping[str, Any] | Final | starts.Law | None
     sweep: Mapping[str, Any] | None
     per_chain: Mapping[str, Any] | None
     first_chain: int
@@ -173,10 +174,7 @@ class Study:
     ) -> lockstep.Results:
         """Launches all the chains, or some of them."""
         if chains is not None:
-            inputs = {
-                k: x[:, chains.start : chains.stop] if x.shape[1] > 1 else x
-                for k, x in inputs.items()
-            }
+            inputs = {name: lockstep.rows_of(array, chains) for name, array in inputs.items()}
             inputs["place"] = inputs["place"] + np.array([0, chains.start])
         n = self.n if chains is None else len(chains)
         room = self.max_pending if system.delayed else 0
@@ -202,7 +200,8 @@ class Study:
 
 def check_room(size: float, what: str, remedy: str) -> None:
     """Refuses a result that would take more than half of the free memory."""
-    free = resources.free_memory(resources.local_device())
+    free = resources.device_memory()
+    free = free if is_tracing() else max(free, resources.host_memory())  # eager runs go in batches
     if size > free / 2:
         raise ModelError(
             f"{what} would take {size / 1e9:,.1f} GB, more than half of the {free / 1e9:,.1f} GB "
@@ -235,8 +234,9 @@ def _check_counts(system: System, amounts: Value) -> None:
             "molecules_per_unit=, or use method=js.ODE()."
         )
         raise ModelError(
-            f"The initial count of {system.structure.species[place[-1]]!r} is {show_number(amount)}, "
-            f"but a count is a whole number from 0 to 2^53.{remedy if amount > 0 else ''}"
+            f"The initial count of {system.structure.species[place[-1]]!r} is "
+            f"{show_number(amount)}, but a count is a whole number from 0 to 2^53."
+            f"{remedy if amount > 0 else ''}"
         )
 
 
@@ -277,7 +277,9 @@ def prepare(network: Any, times: Any, options: Mapping[str, Any], sampler: str =
         raise ModelError(f"max_firings must be 1 or more, not {max_firings!r}.")
 
     final = given.pop("initial") if isinstance(given.get("initial"), Final) else None
+    law = given.pop("initial") if isinstance(given.get("initial"), starts.Law) else None
     params, sweep = named(given.get("params"), "params"), named(given.get("sweep"), "sweep")
+    sweep = sweep or getattr(law, "sweep", sweep)
     per_chain = {
         name: as_floats(values, f"The per_chain values of {name!r}")
         for name, values in named(given.get("per_chain"), "per_chain").items()
@@ -308,6 +310,10 @@ def prepare(network: Any, times: Any, options: Mapping[str, Any], sampler: str =
             raise ModelError("A random method needs a seed, such as seed=0.")
         key = key if is_traced(key) else np.asarray(key)
     first_chain = given.get("first_chain", 0)
+    if not is_traced(first_chain):
+        first_chain = np.int64(whole_number(first_chain, "first_chain", 0))
+    if law is not None:
+        grid = starts.started(network, law, grid, per_chain, key, first_chain, n)
     return Study(
         network=network,
         method=method,
@@ -317,9 +323,7 @@ def prepare(network: Any, times: Any, options: Mapping[str, Any], sampler: str =
         key=key,
         grid=grid,
         per_chain=per_chain,
-        first_chain=first_chain
-        if is_traced(first_chain)
-        else np.int64(whole_number(first_chain, "first_chain", 0)),
+        first_chain=first_chain,
         final=final,
         engine=given.get("engine", "auto"),
         on_failure=given.get("on_failure", "raise"),

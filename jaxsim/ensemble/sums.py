@@ -3,7 +3,6 @@
 import dataclasses
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -49,7 +48,7 @@ class Sums(Reading):
     def save(self, chain: Chain, state: State) -> Scalar:
         names, counted = len(self.order), len(self.readout.names[0])
         centres, sums = chain.buffer("centres"), chain.buffer("sums")
-        sums = sums._replace(start=sums.start + state.saved * self.row_length)
+        sums = Buffer(sums.name, sums.start + state.saved * self.row_length)
 
         def add_powers(place: Scalar, value: Scalar, fits: Scalar) -> Scalar:
             offset = value - centres[state.saved * names + place]
@@ -78,8 +77,9 @@ class Sums(Reading):
 
     def _tally(self, chain: Chain, number: int, group: tuple[str, ...], saved: Scalar) -> None:
         ranges = chain.buffer(f"ranges.{number}").read(0, 2 * len(group))
-        cell: Any = 0.0
-        outside, bins = 0.0, 1.0
+        cell: Scalar = 0.0
+        outside: Scalar = 0.0
+        bins: Scalar = 1.0
         for name, low, size in zip(group, ranges[::2], ranges[1::2], strict=True):
             place = jnp.round(_SAMPLE[self.order.index(name)]) - low
             inside = jnp.clip(place, 0.0, size - 1.0)

@@ -1,19 +1,20 @@
 """`trace`: every event of one chain."""
 
 import dataclasses
+import functools
 from collections.abc import Iterable
 from typing import Any, Unpack
 
 import jax.numpy as jnp
 import numpy as np
 
-from jaxsim.ensemble.paths import Reading
+from jaxsim.ensemble.paths import GROUPS, Reading
 from jaxsim.ensemble.progress import progress_bar
 from jaxsim.ensemble.readout import columns_for, readout_for
 from jaxsim.ensemble.state import State
 from jaxsim.ensemble.study import Options, check_room, end_time, prepare, whole_number
 from jaxsim.errors import ModelError, SimulationError
-from jaxsim.lockstep import Chain, Output, Scalar, only_if
+from jaxsim.lockstep import Buffer, Chain, Output, Scalar, only_if
 from jaxsim.lockstep.unstable import is_tracing
 from jaxsim.methods.firing import index_of
 from jaxsim.methods.method import Exact
@@ -22,6 +23,10 @@ from jaxsim.network import Network
 from jaxsim.results.trace import Trace
 
 _FIRST_BYTES = 1 << 26  # untouched pages cost nothing
+
+
+def _store(row: Buffer, room: Scalar, entry: Scalar, place: Scalar, value: Scalar, _: None) -> None:
+    row[place * room + entry] = value
 
 
 @dataclasses.dataclass(frozen=True)
@@ -48,12 +53,9 @@ class _Recorder(Reading):
         def write() -> None:
             chain.buffer("when")[entry] = position.now
             chain.buffer("reactions")[entry] = -1 if reaction is None else index_of(reaction)
-            for group, name in enumerate(("counts", "reals")):
-                row = chain.buffer(name)
-                view = position, setting, position.now, extremes
-                self.readout.visit(
-                    group, view, lambda place, x, _, row=row: row.write(place * room + entry, [x])
-                )  # type: ignore[misc]
+            for group, name in enumerate(GROUPS):
+                store = functools.partial(_store, chain.buffer(name), room, entry)
+                self.readout.visit(group, (position, setting, position.now, extremes), store)
 
         only_if(go & (entry < room), write)
         return entry + jnp.where(go, 1, 0), extremes

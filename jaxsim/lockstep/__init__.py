@@ -11,7 +11,7 @@ from jaxsim.lockstep.lane import (
     until_stalled,
     when,
 )
-from jaxsim.lockstep.launch import Results, run
+from jaxsim.lockstep.launch import Results, rows_of, run, share_of
 from jaxsim.lockstep.program import Chain, Output, Program
 
 __all__ = [
@@ -25,8 +25,10 @@ __all__ = [
     "for_range",
     "loop",
     "only_if",
+    "rows_of",
     "run",
     "select",
+    "share_of",
     "until_stalled",
     "when",
 ]

@@ -14,7 +14,7 @@ from jaxsim.lockstep.elementwise import RULES as ELEMENTWISE
 from jaxsim.lockstep.elementwise import convert
 from jaxsim.lockstep.unstable import Equation
 
-Unrolled = np.ndarray  # of LLVM values
+Unrolled = Any  # a NumPy array of LLVM values
 
 
 def unrolled(values: Sequence[Value], shape: tuple[int, ...]) -> Unrolled:

@@ -51,7 +51,7 @@ class Batch:
         for name, (jobs, own_rows, width) in shapes.items():
             found[f"{name}.width"] = width
             found[f"{name}.row"] = width * (own_rows > 1)
-            found[f"{name}.job"] = width * min(own_rows, self.rows) * (jobs > 1)
+            found[f"{name}.job"] = width * (self.rows if own_rows > 1 else 1) * (jobs > 1)
         return np.array([found[name] for name in self.engine.task.size_names], np.int64)
 
     def _shape(self, output: Output) -> tuple[int, int, int]:

@@ -26,7 +26,7 @@ def multiply_add(a: Scalar, b: Scalar, c: Scalar) -> Scalar:
     return a * b + c
 
 
-def polynomial(x: Scalar, coefficients: Sequence[float]) -> Scalar:
+def polynomial(x: Scalar, coefficients: Sequence[float] | np.ndarray) -> Scalar:
     """Lowest power first, by Estrin's scheme: its products do not wait for each other."""
     terms = list(np.array(coefficients, x.dtype))
     while len(terms) > 1:

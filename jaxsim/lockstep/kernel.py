@@ -79,16 +79,19 @@ class _RecordingLanes(Lanes):
     def recall(self) -> Any:
         dtypes = tuple(blank.dtype for blank in self.blanks for _ in range(blank.size))
         cells = _recall(self.memory, results=dtypes)
-        return self.tree.unflatten(
-            jnp.array(cells[first : first + blank.size], blank.dtype).reshape(blank.shape)
-            if blank.ndim
-            else cells[first]
-            for blank, first in zip(self.blanks, self.first_slots, strict=False)
+        return jax.tree.unflatten(
+            self.tree,
+            (
+                jnp.array(cells[first : first + blank.size], blank.dtype).reshape(blank.shape)
+                if blank.ndim
+                else cells[first]
+                for blank, first in zip(self.blanks, self.first_slots, strict=False)
+            ),
         )
 
     def keep(self, registers: Any, recalled: Any) -> None:
         cells: dict[int, Scalar] = {}
-        leaves = self.tree.flatten_up_to(registers), self.tree.flatten_up_to(recalled)
+        leaves = jax.tree.leaves(registers), jax.tree.leaves(recalled)
         for new, old, blank, first in zip(*leaves, self.blanks, self.first_slots, strict=False):
             if new is not old:
                 new = lax.convert_element_type(new, blank.dtype)

@@ -7,8 +7,9 @@ vmap would copy it. Code that writes memory therefore branches with `when` and `
 import abc
 import contextlib
 import contextvars
+import dataclasses
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -179,7 +180,8 @@ def as_index(value: Scalar) -> Scalar:
     return lax.convert_element_type(value, np.int64)
 
 
-class Buffer(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class Buffer:
     """A stretch of memory. Indices are not checked, and a stored value takes the buffer's type."""
 
     name: str
@@ -189,7 +191,7 @@ class Buffer(NamedTuple):
         index = as_index(index)
         return index if isinstance(self.start, int) and not self.start else self.start + index
 
-    def __getitem__(self, index: Scalar) -> Scalar:  # type: ignore[override]
+    def __getitem__(self, index: Scalar) -> Scalar:
         return self.read(index, 1)[0]
 
     def __setitem__(self, index: Scalar, value: Scalar) -> None:

@@ -2,7 +2,7 @@
 
 import functools
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, NoReturn
 
 import jax
@@ -35,9 +35,8 @@ class _Order(NamedTuple):
     most: int  # the rows that lanes are provided for
 
     def batch(self, engine: Engine) -> Batch:
-        device = resources.local_device()
-        memory = resources.free_memory(device) // 4 if engine.task.program.scratch else UNBOUNDED
-        workers = engine.workers_for(self.jobs * self.most, device, memory)
+        memory = resources.least_free_memory() // 4 if engine.task.program.scratch else UNBOUNDED
+        workers = engine.workers_for(self.jobs * self.most, resources.local_device(), memory)
         return Batch(engine, self.outputs, self.jobs, self.rows, workers)
 
     def wastes_lanes(self, engine: Engine) -> bool:
@@ -79,8 +78,7 @@ def run(
     if len(devices) == 1 and platform == "cpu" and chosen.name == "fused":
         arrays, report = _on_host(chosen, inputs, order, progress)
     else:
-        share = order._replace(rows=-(-chains // len(devices)), most=-(-order.most // len(devices)))
-        arrays, report = sharded.run(share.batch(chosen), inputs, chains, devices, progress)
+        arrays, report = _in_batches(chosen, inputs, order, devices, progress)
     if report is not None and explain:
         explain(report)
     return Results(arrays, chosen.name)
@@ -113,6 +111,48 @@ def _on_host(
         _narrowed.add(hash(engine.task))
         return _on_host(engine, inputs, order, progress)
     return batch.results(memory), memory["report"] if aborted else None
+
+
+def _in_batches(
+    engine: Engine, inputs: Arrays, order: _Order, devices: Sequence[Any], progress: Progress | None
+) -> tuple[dict[str, Any], np.ndarray | None]:
+    """Through XLA: at once if the outputs fit the devices, else in turns into host memory."""
+    own = {name: output for name, output in order.outputs if not output.summed}
+    row_bytes = sum(x.shape[2] * x.dtype.itemsize for x in inputs.values() if x.shape[1] > 1)
+    row_bytes += sum(output.width * np.dtype(output.dtype).itemsize for output in own.values())
+    room = len(devices) * resources.least_free_memory() // 2
+    length = min(order.rows, max(1, room // max(order.jobs * row_bytes, 1)))
+    most = order.most if length == order.rows else length
+    share = order._replace(rows=-(-length // len(devices)), most=-(-most // len(devices)))
+    batch = share.batch(engine)
+    if length == order.rows:
+        return sharded.run(batch, inputs, range(length), devices, progress)
+    gathered = {
+        name: np.zeros((order.jobs, order.rows if name in own else 1, output.width), output.dtype)
+        for name, output in order.outputs
+    }
+    for first in range(0, order.rows, length):
+        rows = range(first, min(first + length, order.rows))
+        part = {name: rows_of(array, rows) for name, array in inputs.items()}
+        arrays, report = sharded.run(
+            batch, part, rows, devices, share_of(progress, rows, order.rows)
+        )
+        if report is not None:
+            return arrays, report
+        for name in gathered:
+            place = slice(rows.start, rows.stop) if name in own else slice(None)
+            gathered[name][:, place] += np.asarray(arrays.pop(name))[:, : len(rows)]
+    return gathered, None
+
+
+def rows_of(array: Any, rows: range) -> Any:
+    """An input for some of the chains."""
+    return array[:, rows.start : rows.stop] if array.shape[1] > 1 else array
+
+
+def share_of(progress: Progress | None, rows: range, total: int) -> Progress | None:
+    """Reports the progress of some chains as that of all."""
+    return progress and (lambda fraction: progress((rows.start + fraction * len(rows)) / total))
 
 
 def _traced(engine: Engine, order: _Order, explain: Explain | None) -> Callable[[Arrays], Any]:

@@ -70,7 +70,8 @@ class Lowering:
             values[var] = constants(value, var.aval.dtype)
 
         def read(var: Any) -> Unrolled:
-            return constants(var.val, var.aval.dtype) if isinstance(var, Literal) else values[var]
+            dtype = var.aval.dtype
+            return constants(var.val, dtype) if isinstance(var, Literal) else values[var]
 
         for equation in self._needed(jaxpr):
             results = self._equation(equation, [read(var) for var in equation.invars])
@@ -95,7 +96,7 @@ class Lowering:
 
     def _equation(self, equation: Equation, operands: list[Unrolled]) -> Any:
         name, params = equation.primitive.name, equation.params
-        if name == "jit" and params["name"] == elementary.multiply_add.__name__:
+        if name == "jit" and params["name"] == "multiply_add":
             name, params = "multiply_add", {}
         elif (body := called_jaxpr(equation)) is not None:
             return self.emit(body, operands)

@@ -77,7 +77,7 @@ class Program(abc.ABC):
         return state, np.False_
 
     def attend(self, chain: Chain, state: Any) -> tuple[Any, Scalar, Scalar]:
-        """Sees to a chain that cannot. Also returns whether it has ended, and whether to prepare."""
+        """Sees to a chain that cannot. Also returns whether it has ended, or needs `prepare`."""
         return state, np.True_, np.False_
 
     @abc.abstractmethod

@@ -1,13 +1,19 @@
 """The devices to run on, and the memory they have."""
 
+import functools
 import os
 import time
 from typing import Any
 
 import jax
+import numpy as np
 
 from jaxsim.errors import ModelError, SimulationError
-from jaxsim.lockstep.unstable import backends_are_initialized, default_devices
+from jaxsim.lockstep.unstable import (
+    backends_are_initialized,
+    default_devices,
+    gather_from_processes,
+)
 
 _forked_from_jax = False
 _host_memory = (-1.0, 0)  # when it was last read, and what was free
@@ -47,12 +53,28 @@ def thread_count() -> int:
     return int(setting)
 
 
-def free_memory(device: Any) -> int:
-    """Bytes that new arrays on this device could take."""
-    global _host_memory
+def device_memory() -> int:
+    """Bytes that new arrays could take on one device."""
+    device = local_device()
     statistics = device.memory_stats() if device.platform != "cpu" else None
     if statistics and "bytes_limit" in statistics:
         return statistics["bytes_limit"] - statistics["bytes_in_use"]
+    return host_memory()
+
+
+def least_free_memory() -> int:
+    """`device_memory`, as a figure that all processes of a distributed run agree on."""
+    return _agreed_memory() if jax.process_count() > 1 else device_memory()
+
+
+@functools.cache
+def _agreed_memory() -> int:
+    with jax.core.eval_context():
+        return int(gather_from_processes(np.array([device_memory()])).min())
+
+
+def host_memory() -> int:
+    global _host_memory
     if time.monotonic() > _host_memory[0] + 0.1:  # reading it takes as long as a small run
         import psutil
 

@@ -63,7 +63,8 @@ def _invert(stream: Stream, first: Scalar, ratio: Callable[[Scalar], Scalar]) ->
         return k + 1.0, mass * ratio(k + 1.0), rest - mass
 
     # The first steps are taken in a straight line, which costs less than a loop that lanes leave.
-    mass, passed = first, np.float64(0)
+    mass = first
+    passed: Scalar = np.float64(0)
     for k in range(1, _STRAIGHT_STEPS + 1):
         u, mass = u - mass, mass * ratio(float(k))
         passed += jnp.where(u >= 0, 1.0, 0.0)

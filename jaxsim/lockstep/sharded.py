@@ -72,25 +72,28 @@ def _on(mesh: Mesh, function: Any, in_specs: Any, out_specs: Any) -> Any:
 def run(
     batch: Batch,
     inputs: Arrays,
-    chains: int,
+    rows: range,
     devices: Sequence[Any],
     progress: Callable[[float], None] | None,
 ) -> tuple[dict[str, Any], np.ndarray | None]:
     """The outputs, and the report of a chain that gave up. `batch` is one device's share."""
+    chains = len(rows)
     mesh = Mesh(np.array(devices), (_AXIS,))
     own = frozenset(name for name, array in inputs.items() if array.shape[1] > 1)
     padding = (0, 0), (0, batch.rows * mesh.size - chains), (0, 0)
 
     def place(array: Any, spec: PartitionSpec) -> Any:
+        if spec == _BY_ROW and padding[1][1]:
+            array = np.pad(array, padding)
         if mesh.size == 1:
             return array
-        array = np.pad(array, padding) if spec == _BY_ROW else np.asarray(array)
+        array = np.asarray(array)
         return jax.make_array_from_callback(
             array.shape, NamedSharding(mesh, spec), array.__getitem__
         )
 
     firsts = range(0, batch.rows * mesh.size, batch.rows)
-    shares = [(first, min(max(chains - first, 0), batch.rows)) for first in firsts]
+    shares = [(rows.start + first, min(max(chains - first, 0), batch.rows)) for first in firsts]
     sizes = np.stack([batch.sizes(inputs, batch.engine.first_budget, *share) for share in shares])
     placed = {name: place(x, _BY_ROW if name in own else _SHARED) for name, x in inputs.items()}
     launch, memory = (

@@ -60,13 +60,13 @@ def platform_of(device: Any) -> str:
 
 def default_devices() -> list[Any]:
     """All devices of the default kind, or the one chosen with `jax.default_device`."""
-    chosen = jax.config.jax_default_device
+    chosen = jax.default_device.value
     if chosen is None or isinstance(chosen, str):
         return jax.devices(chosen)
     return [chosen]
 
 
-def gather_from_processes(array: jax.Array) -> Any:
+def gather_from_processes(array: Any) -> Any:
     from jax.experimental.multihost_utils import process_allgather
 
     return process_allgather(array, tiled=True)

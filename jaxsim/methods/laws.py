@@ -93,10 +93,12 @@ def take_apart(
 
     reactions, varying = list(structure.reactions), set()
     for j, step in intricate.items():
-        for field in ("constant", "law"):
-            if (formula := getattr(step, field)) is not None:
-                reactions[j] = step._replace(**{field: hoist(clock(formula))})
-                varying |= {j} if reads(clock(formula)) & _TIME else set()
+        if (rate := step.constant or step.law) is not None:
+            part = hoist(clock(rate))
+            reactions[j] = (
+                step._replace(constant=part) if step.constant else step._replace(law=part)
+            )
+            varying |= {j} if reads(clock(rate)) & _TIME else set()
     inner = {
         name: hoist(formula) if name in used and reading[name] & _SPECIES else formula
         for name, formula in definitions.items()

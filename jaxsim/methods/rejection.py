@@ -129,7 +129,7 @@ class Rejection(Exact):
         return 0
 
     def blank(self, system: System) -> Any:
-        return _Groups(*np.array([1, _NONE, 0]), np.True_, np.False_)
+        return _Groups(np.int64(1), np.int64(_NONE), np.int64(0), np.True_, np.False_)
 
     def is_stale(self, position: Position) -> Scalar:
         return position.own.stale & position.own.valid
@@ -157,7 +157,9 @@ class Rejection(Exact):
         start = np.float64(0), np.True_
         largest, valid = for_range(0, system.reaction_count, survey, start)
         floor = _exponent(jnp.where(largest > 0, largest, 1.0)) + _HEADROOM - _GROUPS
-        groups = _Groups(jnp.clip(floor, 1, 2000 - _GROUPS), *np.array([0, 0]), valid, np.False_)
+        groups = _Groups(
+            jnp.clip(floor, 1, 2000 - _GROUPS), np.int64(0), np.int64(0), valid, np.False_
+        )
         groups = for_range(
             0, system.reaction_count, lambda j, own: _regroup(system, j, bound(j), own), groups
         )
@@ -170,7 +172,7 @@ class Rejection(Exact):
         stream, wait, u = exponential_and_uniform(position.stream)
         total = _BELOW[groups.top + 1]
         target = u * total
-        group = np.int64(0)
+        group: Scalar = np.int64(0)
         for stride in (32, 16, 8, 4, 2, 1):
             probe = jnp.minimum(group + stride, groups.top)
             group = jnp.where(target >= _BELOW[probe], probe, group)

@@ -55,7 +55,7 @@ def _whole_law(step: Step, fractional: bool) -> Expression:
             if taken
             else Symbol(name)
             for name, order in step.reactants
-            for taken in np.arange(order).tolist()
+            for taken in map(float, range(int(order)))  # type: ignore[arg-type]
         ]
         return call("mul", step.constant, *factors)
     assert step.law is not None
@@ -112,6 +112,8 @@ def tabulate(
             for name, order in orders:
                 readers[2 * species[name]][j] = order
             continue
+        own_entries: list[int]
+        own_numbers: list[float]
         if j in python_reads:
             kind: Template | int = 0 if structure.function else j
             own_entries, own_numbers, read = [], [], python_reads[j]

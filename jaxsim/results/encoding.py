@@ -18,7 +18,7 @@ _CLASSES: dict[str, Any] = {}
 
 
 def storable(cls: Class) -> Class:
-    """Lets a dataclass or named tuple be saved. Its name and its fields' become part of the format."""
+    """Lets a dataclass or named tuple be saved. Its and its fields' names join the format."""
     _CLASSES[cls.__name__] = cls
     return cls
 
@@ -79,7 +79,9 @@ def decode(encoded: Any, arrays: Sequence[np.ndarray]) -> Any:
                 return tuple([visit(item) for item in node])
             case {"class": "Event", "fields": fields}:
                 given = {field: visit(value) for field, value in fields.items()}
-                return Event(**given | {"set": dict(given["set"])})
+                for assignments in ("set", "scales"):
+                    given[assignments] = dict(given[assignments])
+                return Event(**given)
             case {"class": name, "fields": fields}:
                 return _CLASSES[name](**{field: visit(value) for field, value in fields.items()})
             case {"array": place}:

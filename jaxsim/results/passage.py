@@ -60,7 +60,8 @@ class FirstPassage(Outcome):
         xp = array_module(self.times, t)
         t = xp.asarray(t, float)
         ordered = xp.sort(self.times.reshape(-1, self.n))
-        arrived = xp.stack([xp.searchsorted(row, t, side="right") for row in ordered]) / self.n
+        arrived = xp.stack([xp.searchsorted(row, t, side="right") for row in ordered])
+        arrived = arrived.astype(float) / self.n
         known = (self.status == 0).all(-1).reshape(-1, *[1] * t.ndim) & (t <= self.t_max)
         return xp.where(known, arrived, np.nan).reshape((*self.times.shape[:-1], *t.shape))
 

@@ -49,7 +49,7 @@ def course(result: Any, names: Sequence[str], ax: Any) -> Any:
     ax, times = axes(ax), np.asarray(result.times)
     *others, (along, x) = result.sweep.items() or [("time", times)]
     for name, (low, high, _) in zip(names, bands, strict=True):
-        curves = np.stack([result.mean(name), low, high])
+        curves: Any = np.stack([result.mean(name), low, high])
         curves = curves[..., -1] if result.sweep else curves
         for place, settings in _points(others):
             mean, *band = curves[:, *place]

@@ -4,7 +4,6 @@ import abc
 import dataclasses
 import html
 import math
-import numbers
 import os
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar, dataclass_transform
@@ -132,7 +131,8 @@ class Outcome(abc.ABC):
             f"{size} values of {name}"
             for name, size in zip(self.sweep, self.origin.swept.shape, strict=True)
         ]
-        return f"{type(self).__name__}({', '.join([*swept, *parts])}; {self.method!r} on {self.engine})"
+        how = f"{self.method!r} on {self.engine}"
+        return f"{type(self).__name__}({', '.join([*swept, *parts])}; {how})"
 
     def _repr_html_(self) -> str:
         return f"<b>{html.escape(repr(self))}</b>"
@@ -174,7 +174,7 @@ class Result(Outcome):
         """The probabilities of the counts 0, 1, 2, ..., with one more axis for each name."""
 
     def plot(self, names: str | Iterable[str] | None = None, ax: "Axes | None" = None) -> "Axes":
-        """Means with a band against time, or for a sweep at the last time against its last axis."""
+        """Means with a band: against time or, at the last time, against a sweep's last axis."""
         return plots.course(self, plots.chosen(self.names, names), ax)
 
     def plot_histogram(
@@ -246,7 +246,7 @@ def checked_sizes(names: Sequence[str], size: Any) -> tuple[int, ...]:
     """One number of bins for each name."""
     sizes = (size,) * len(names) if np.ndim(size) == 0 else tuple(size)
     if len(sizes) != len(names) or not all(
-        isinstance(s, numbers.Integral) and s > 0 for s in sizes
+        isinstance(s, int | np.integer) and s > 0 for s in sizes
     ):
         raise ModelError(f"size must be a positive whole number, or one for each of {names}.")
     if math.prod(map(int, sizes)) > MAX_BINS:

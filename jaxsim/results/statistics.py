@@ -179,7 +179,7 @@ class Statistics(Sampled):
             xp.broadcast_to(self.reached[..., None], by.shape),
             *xp.moveaxis(self.powers, -1, 0),
         ]
-        powers = [
+        powers: list[Value] = [
             sum(math.comb(p, k) * sums[k] * by ** (p - k) for k in range(p + 1))
             for p in range(1, 5)
         ]

@@ -1,12 +1,15 @@
 """Results in netCDF files.
 
 The root group is the dataset of `to_xarray`. The group "jaxsim" holds the rest of the result:
-a JSON description in the variable "record", and the arrays it refers to.
+a JSON description in the variable "record", and the bytes of the arrays it refers to, one after
+another, in the variable "arrays".
 """
 
 import contextlib
 import importlib.metadata
+import io
 import json
+import math
 import os
 import re
 import uuid
@@ -80,13 +83,15 @@ def write(result: Any, path: str | os.PathLike[str]) -> None:
     dataset.attrs["jaxsim_format"] = FORMAT_VERSION
     arrays: list[np.ndarray] = []
     record = {"result": encode(result.without_bulk(), arrays), "variables": list(dataset)}
-    record["arrays"] = [(array.shape, array.dtype.name) for array in arrays]
-    named = {f"array{place}": array.ravel() for place, array in enumerate(arrays) if array.size}
-    named["record"] = np.frombuffer(json.dumps(record).encode(), np.uint8)
-    rest = xarray.Dataset({name: (f"{name}_length", flat) for name, flat in named.items()})
+    record["arrays"] = [(array.shape, array.dtype.str) for array in arrays]
+    parts = {"record": json.dumps(record).encode(), "arrays": b"".join(a.tobytes() for a in arrays)}
+    rest = xarray.Dataset(
+        {name: (f"{name}_bytes", np.frombuffer(raw, np.uint8)) for name, raw in parts.items()}
+    )
+    packed = {name: {"zlib": True, "complevel": 1} for name in parts}
     with replacing(path) as partial:
         dataset.to_netcdf(partial, engine="h5netcdf")
-        rest.to_netcdf(partial, "a", group=_GROUP, engine="h5netcdf")
+        rest.to_netcdf(partial, "a", group=_GROUP, engine="h5netcdf", encoding=packed)
 
 
 def read(path: str | os.PathLike[str]) -> Any:
@@ -106,10 +111,10 @@ def read(path: str | os.PathLike[str]) -> Any:
                 raise ModelError(f"{path} is in format {version}: upgrade jaxsim to open it.")
             rest = xarray.load_dataset(source, group=_GROUP, engine="h5netcdf", decode_cf=False)
             record = json.loads(rest["record"].values.tobytes())
-            arrays = [
-                np.array(rest.get(f"array{place}", ()), dtype).reshape(shape)
-                for place, (shape, dtype) in enumerate(record["arrays"])
-            ]
+            raw, arrays = io.BytesIO(rest["arrays"].values.tobytes()), []
+            for shape, dtype in record["arrays"]:
+                own = raw.read(math.prod(shape) * np.dtype(dtype).itemsize)
+                arrays.append(np.frombuffer(own, dtype).reshape(shape))
             variables = [dataset[name].values for name in record["variables"]]
         return decode(record["result"], arrays).with_bulk(variables)
     except ModelError:

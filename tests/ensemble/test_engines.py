@@ -49,13 +49,21 @@ def test_chain_by_chain_on_random_networks(seed):
     assert_engines_agree(random_network(seed), 10.0, n=601)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", METHODS[1:], ids=repr)
 def test_chain_by_chain_under_every_method(method):
     net = random_network(9).replace(initial={"X0": 0, "X1": 1100 if method == js.Hybrid() else 30})
     assert_engines_agree(net, 0.5, n=20, method=method)
 
 
-@pytest.mark.parametrize("method", [js.Direct(), js.Rejection(), js.TauLeap()], ids=repr)
+@pytest.mark.parametrize(
+    "method",
+    [
+        js.Direct(),
+        *(pytest.param(m, marks=pytest.mark.slow) for m in (js.Rejection(), js.TauLeap())),
+    ],
+    ids=repr,
+)
 def test_chain_by_chain_with_inputs_events_and_delays(method):
     assert_engines_agree(EVERYTHING, 2.0, n=20, method=method)
 
@@ -93,13 +101,26 @@ def test_any_width_and_any_budget_give_the_same_paths(monkeypatch, lanes):
 
     def through_xla(engine, inputs, order, progress):
         batch = order.batch(cpu.CpuEngine(engine.task, lanes))
-        return sharded.run(batch, inputs, order.rows, launch.resources.devices(), progress)
+        return sharded.run(batch, inputs, range(order.rows), launch.resources.devices(), progress)
 
     monkeypatch.setattr(cpu.CpuEngine, "launch_on_buffers", one_round)
     monkeypatch.setattr(sharded, "_LAUNCH_SECONDS", 0.003)
     monkeypatch.setattr(launch, "_on_host", through_xla)
     np.testing.assert_array_equal(js.simulate(EVERYTHING, 2.0, n=70, seed=0)["B"], expected["B"])
     assert len(launches) > 4
+
+
+def test_paths_that_outgrow_a_device_come_in_batches(monkeypatch):
+    options = {"seed": 0, "per_chain": {"X0": np.arange(601)}, "sweep": {"k": [1.0, 2.0]}}
+    expected = js.simulate(random_network(0), 10.0, **options)
+    batches, run_batch = [], sharded.run
+    monkeypatch.setattr(launch.resources, "device_memory", lambda: 3_500_000)
+    monkeypatch.setattr(
+        sharded, "run", lambda *given: batches.append(given[2]) or run_batch(*given)
+    )
+    run = js.simulate(random_network(0), 10.0, engine="vmap", **options)
+    assert len(batches) == 3
+    np.testing.assert_array_equal(run.counts, expected.counts)
 
 
 def find_ptxas():

@@ -22,7 +22,8 @@ def test_schlogl_reference_times(method):
 def test_chains_that_never_arrive_are_not_averaged_in():
     passage = js.first_passage(FORK, "B >= 1", 1.0, n=50_000, seed=0)
     assert_frequency(np.isfinite(passage.times), 0.43233)
-    assert passage.probability == np.isfinite(passage.times).mean() == passage.cdf(1.0)
+    for probability in (passage.probability, passage.cdf(1.0)):
+        assert round(probability * passage.n) == np.isfinite(passage.times).sum()
     assert passage.mean == np.inf
     assert np.isnan(passage.cdf(2.0))
     np.testing.assert_array_equal(passage.state["B"], np.isfinite(passage.times))

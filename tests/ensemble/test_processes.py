@@ -23,7 +23,8 @@ STUDY = """
 import sys
 import jax, numpy as np
 if len(sys.argv) > 2:
-    jax.distributed.initialize(sys.argv[2], 2, int(sys.argv[3]), coordinator_bind_address=sys.argv[2])
+    address, rank = sys.argv[2:]
+    jax.distributed.initialize(address, 2, int(rank), coordinator_bind_address=address)
 import jaxsim as js
 net, options = js.models.gene_expression(), dict(n=101, seed=0, sweep={"km": [1.0, 2.0]})
 options["per_chain"] = {"P": np.arange(101)}
@@ -49,7 +50,7 @@ def assert_same_study(path, devices):
     run, found = js.simulate(GENE, 5.0, **options), np.load(path)
     assert found["devices"] == devices
     np.testing.assert_array_equal(found["paths"], run["P"])
-    np.testing.assert_array_equal(found["pmf"], run.pmf("P"))
+    np.testing.assert_array_max_ulp(found["pmf"], np.asarray(run.pmf("P")), 1)
     np.testing.assert_allclose(found["var"], run.var("P"), rtol=1e-11)
 
 

@@ -50,7 +50,7 @@ def test_a_sweep_is_a_labelled_grid_of_independent_points():
     sweep = {"k": [5.0, 5.0, 40.0], "X": [0, 100]}
     run = js.simulate(BIRTH_DEATH, [0.0, 1.0], n=5000, seed=0, sweep=sweep)
     assert run["X"].shape == (3, 2, 5000, 2)
-    assert run.mean("X").shape == run["k"].shape[:2] + (2,)
+    assert run.mean("X").shape == (3, 2, 2)
     for i, k in enumerate(sweep["k"]):
         for j, start in enumerate(sweep["X"]):
             assert_mean(run["X"][i, j, :, 1], k + (start - k) / np.e)

@@ -11,6 +11,11 @@ GENE = js.Network(
 )
 
 
+def assert_same_pmf(ours, theirs):
+    """On a GPU, the same tallies may be divided by n with another rounding."""
+    np.testing.assert_array_max_ulp(np.asarray(ours), np.asarray(theirs), 1)
+
+
 def assert_same_answers(stats, run, histograms=()):
     for name in run.names:
         np.testing.assert_allclose(stats.mean(name), run.mean(name), rtol=1e-11, atol=1e-11)
@@ -20,7 +25,7 @@ def assert_same_answers(stats, run, histograms=()):
             got, expected = (result.standard_error(name, of) for result in (stats, run))
             np.testing.assert_allclose(got, expected, rtol=1e-7, atol=1e-7)
     for names in histograms:
-        np.testing.assert_array_equal(stats.pmf(*names), run.pmf(*names))
+        assert_same_pmf(stats.pmf(*names), run.pmf(*names))
         q = [0, 0.05, 0.5, 1]
         np.testing.assert_array_equal(stats.quantile(names[0], q), run.quantile(names[0], q))
 
@@ -41,7 +46,7 @@ def test_continuous_paths_extremes_and_own_numbers():
     stats = js.statistics(GENE, 3.0, histogram="P", **options)
     run = js.simulate(GENE, 3.0, **options)
     assert_same_answers(stats, run)
-    np.testing.assert_array_equal(stats.pmf("P"), run.pmf("P"))
+    assert_same_pmf(stats.pmf("P"), run.pmf("P"))
 
 
 def test_many_names_and_the_vmap_engine():
@@ -70,13 +75,13 @@ def test_a_histogram_grows_for_values_that_the_first_chains_never_had():
         js.simulate(net, [1.0], **options),
     )
     assert run["X"][:50].max() == 0 < run["X"].max()
-    np.testing.assert_array_equal(stats.pmf("X"), run.pmf("X"))
+    assert_same_pmf(stats.pmf("X"), run.pmf("X"))
 
 
 def test_a_given_size_cuts_the_tail_off_and_quantiles_in_it_are_unknown():
     stats = js.statistics(GENE, [20.0], n=2000, seed=0, histogram={"P": 200})
     run = js.simulate(GENE, [20.0], n=2000, seed=0)
-    np.testing.assert_array_equal(stats.pmf("P"), run.pmf("P", size=200))
+    assert_same_pmf(stats.pmf("P"), run.pmf("P", size=200))
     assert stats.quantile("P", 0.1) == run.quantile("P", 0.1)
     assert np.isnan(stats.quantile("P", 0.9))
 

@@ -153,7 +153,7 @@ def test_the_clock_does_not_stall():
 
 def test_seeds_give_unrelated_ensembles():
     runs = [js.simulate(js.models.birth_death(), 5.0, n=2000, seed=seed)["X"] for seed in range(3)]
-    assert len({tuple(path) for run in runs for path in run}) == 6000
+    assert len({tuple(path) for run in runs for path in run.tolist()}) == 6000
     correlations = np.corrcoef([run[:, -1] for run in runs])[np.triu_indices(3, 1)]
     assert np.abs(correlations).max() < 4.5 / np.sqrt(2000)
 

@@ -10,7 +10,7 @@ END_TIMES = {
     "multistate": 1.0,
     "multisite2": 0.3,
     "egfr_net": 0.3,
-    "BCR": 30.0,
+    "BCR": 0.002,
     "fceri_gamma2": 2.0,
 }
 
