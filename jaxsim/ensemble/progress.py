@@ -37,6 +37,7 @@ def progress_bar(wanted: bool | None, chains: int) -> Iterator[Progress | None]:
                 initial=fraction,
                 bar_format=layout,
                 smoothing=0,
+                miniters=0,
             )
         if bar is not None:
             bar.update(max(min(fraction, 1.0) - bar.n, 0.0))
