@@ -82,13 +82,14 @@ def _regroup(system: System, j: Scalar, bound: Scalar, groups: _Groups) -> _Grou
         when(old != _NONE, leave, None)
         when(new != _NONE, join, None)
         _GROUP[j] = new
+        # The sums above the old top have never been made.
+        lowest = jnp.minimum(jnp.minimum(old, new), groups.top + 1)
         return groups._replace(
-            lowest=jnp.minimum(groups.lowest, jnp.minimum(old, new)),
+            lowest=jnp.minimum(groups.lowest, lowest),
             top=jnp.maximum(groups.top, new % _NONE),
-            stale=groups.stale | (wanted >= _GROUPS),
         )
 
-    return when(new != old, move, groups)
+    return when(new != old, move, groups._replace(stale=groups.stale | (wanted >= _GROUPS)))
 
 
 def _summed(groups: _Groups) -> _Groups:

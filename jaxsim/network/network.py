@@ -150,7 +150,8 @@ class Network:
     ) -> Self:
         """A network from a species-by-reactions matrix and `propensities(x, p, t)`.
 
-        `x` is the array of counts in the order of `species`, and `p` maps names to parameters.
+        `x` is the array of counts in the order of `species`, or maps their names to them if the
+        function indexes it by name. `p` maps names to parameters.
 
         >>> rates = lambda x, p, t: [p["k"], x[0]]
         >>> Network.from_arrays([[1, -1]], rates, species=["X"], params={"k": 2}).species

@@ -109,7 +109,13 @@ class Scope:
         assert self.structure.function is not None
         if "" not in self._known:
             counts = jnp.stack([self[name] for name in self.structure.species])
-            rates = jnp.asarray(self.structure.function(counts, self._params(), self.t), float)
+            try:
+                listed = self.structure.function(counts, self._params(), self.t)
+            except TypeError as error:
+                if "string index" not in str(error):
+                    raise
+                listed = self.structure.function(self._species(), self._params(), self.t)
+            rates = jnp.asarray(listed, float)
             if rates.shape != (len(self.structure.reactions),):
                 raise ModelError(
                     f"propensities(x, p, t) returned shape {rates.shape}, but the stoichiometry "

@@ -9,7 +9,7 @@ import jaxsim as js
 CASES = [f"{case:05}" for case in sorted([*range(1, 40, 2), 28, 32])]
 QUICK = ["00001", "00019", "00028", "00033", "00039"]
 SKEWED = "00003"  # its Y is not normal at late times, whatever the simulator
-LONG = ("00005", "00023")  # 100,000 firings a chain
+LONG = ("00005", "00023", "00039")  # 5,000 to 100,000 firings a chain
 
 
 def marked(pairs):
@@ -51,7 +51,7 @@ APPROXIMATE = [(js.TauLeap(), case) for case in CASES]
 # Fixed steps must be short beside the fastest rate, and the flow of Hybrid has no noise.
 APPROXIMATE += [(js.Langevin(0.1), case) for case in ("00001", "00005", "00023", "00028", "00031")]
 APPROXIMATE += [(js.TauLeap(dt=0.1), case) for case in ("00001", "00005", "00023", "00032")]
-APPROXIMATE += [(js.FixedStep(0.002), case) for case in ("00028", "00031")]
+APPROXIMATE += [(js.FixedStep(0.002), case) for case in ("00028", "00033")]
 APPROXIMATE += [(js.Hybrid(), case) for case in ("00001", "00029", "00033")]
 
 

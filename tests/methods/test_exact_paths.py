@@ -62,6 +62,13 @@ def test_reference_values(method):
 
 
 @every_method
+def test_a_batch_that_raises_a_propensity_a_hundredfold(method):
+    net = js.Network("0 -> 100 X @ 1\nX -> 0 @ 4")
+    run = js.simulate(net, [3.0], n=5000, seed=0, method=method)
+    assert_moments(run["X"], 25, 25 * 101 / 2)
+
+
+@every_method
 def test_a_chain_with_nothing_to_do_fills_every_time(method):
     for values in ({"beta": 0, "nu": 0}, {"I": 0}):
         run = js.simulate(js.models.sir(**values), 1e300, n=3, seed=0, method=method)
@@ -111,9 +118,10 @@ def test_python_propensities_and_observables(method):
 
 
 @pytest.mark.parametrize("method", [js.Direct(), js.Rejection()], ids=repr)
-def test_from_arrays(method):
+@pytest.mark.parametrize("index", [0, "X"])
+def test_from_arrays(method, index):
     def rates(x, p, t):
-        return jnp.array([p["k"] * t, x[0]])
+        return jnp.array([p["k"] * t, x[index]])
 
     net = js.Network.from_arrays([[1, -1]], rates, species=["X"], params={"k": 4.0})
     assert_poisson(
@@ -144,6 +152,29 @@ def test_an_event_of_probability_1e_minus_9():
     net = js.Network("A -> 0 @ 1e-9", initial={"A": 1})
     stats = js.statistics(net, [1.0], n=10**9, seed=0)
     assert (1 - stats.mean("A")[0]) * stats.n < 7.5  # a 31-bit wait gives about 30
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_rejection_agrees_with_direct_across_wide_scales(seed):
+    """Batches and constants over eight decades move reactions between distant ceilings."""
+    rng = np.random.default_rng(seed)
+    lines = [f"0 -> {rng.integers(1, 60)} X{i} @ {10 ** rng.uniform(-1, 0.5)}" for i in range(5)]
+    for a, b, c in rng.integers(0, 5, (8, 3)):
+        lines.append(f"X{a} + X{b} -> X{c} @ {10 ** rng.uniform(-4, 4)}")
+    lines.append(f"X0 -> 0 ; {10 ** rng.uniform(-2, 2)}*sqrt(X0*X1)")
+    direct, rejection = (
+        js.simulate(js.Network(lines), [3.0], n=20_000, seed=k, method=method)
+        for k, method in enumerate((js.Direct(), js.Rejection()))
+    )
+    assert_mean(rejection.firings - direct.firings, 0)
+    for name in direct.names:
+        assert_mean(rejection[name] - direct[name], 0)
+
+
+def test_rejection_follows_a_propensity_that_outgrows_all_its_ceilings():
+    net = js.Network("X -> 2 X @ 1", initial={"X": 1})
+    run = js.simulate(net, [11.0], n=400, seed=0, method=js.Rejection())
+    assert_mean(run["X"], np.exp(11))
 
 
 def test_the_clock_does_not_stall():
