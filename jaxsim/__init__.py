@@ -2,10 +2,11 @@
 
 import jax
 
-from jaxsim import models, ode
+from jaxsim import fokker_planck, master, models, ode
 from jaxsim.ensemble import first_passage, simulate, statistics, trace
 from jaxsim.errors import EngineWarning, ModelError, SimulationError
 from jaxsim.formats import load
+from jaxsim.master import Stationary
 from jaxsim.methods import (
     Direct,
     FirstReaction,
@@ -18,14 +19,28 @@ from jaxsim.methods import (
 )
 from jaxsim.network import Event, Interpolated, Network, Reaction, Steps
 from jaxsim.ode import ODE
-from jaxsim.results import Ensemble, Final, FirstPassage, Statistics, Status, Trace, open
+from jaxsim.results import (
+    Arrival,
+    Density,
+    Distribution,
+    Ensemble,
+    Final,
+    FirstPassage,
+    Statistics,
+    Status,
+    Trace,
+    open,
+)
 
 # A scoped switch does not survive a caller's jit, grad or vmap, and float32 stalls the clock.
 jax.config.update("jax_enable_x64", True)
 
 __all__ = [
     "ODE",
+    "Arrival",
+    "Density",
     "Direct",
+    "Distribution",
     "EngineWarning",
     "Ensemble",
     "Event",
@@ -42,13 +57,16 @@ __all__ = [
     "Reaction",
     "Rejection",
     "SimulationError",
+    "Stationary",
     "Statistics",
     "Status",
     "Steps",
     "TauLeap",
     "Trace",
     "first_passage",
+    "fokker_planck",
     "load",
+    "master",
     "models",
     "ode",
     "open",

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
-from jaxsim import ensemble, models
+from jaxsim import ensemble, master, models
 from jaxsim.cli import options, output
 from jaxsim.ensemble.study import default_method
 from jaxsim.errors import ModelError, SimulationError
@@ -34,6 +34,14 @@ def _option(*names: str, help: str, metavar: str | None = None) -> Any:
     return typer.Option(*names, help=help, metavar=metavar, show_default=False)
 
 
+Points = Annotated[int, _option(help="Saved times; 101 by default.")]
+Settings = Annotated[
+    list[str] | None, _option("--set", metavar="NAME=VALUE", help="A parameter or count.")
+]
+Sweep = Annotated[list[str] | None, _option(metavar="NAME=FIRST:LAST:COUNT", help="Or NAME=a,b,c.")]
+Plot = Annotated[Path | None, _option(help="A picture: .png, .pdf or .svg.")]
+
+
 @app.command()
 def run(
     model: Model,
@@ -42,16 +50,12 @@ def run(
     seed: Annotated[int | None, _option(help="Needed by every method but ode.")] = None,
     method: Annotated[str | None, _option(help=", ".join(options.METHODS) + ".")] = None,
     dt: Annotated[float | None, _option(help="The step of a fixed-step method.")] = None,
-    points: Annotated[int, _option(help="Saved times; 101 by default.")] = 101,
-    settings: Annotated[
-        list[str] | None, _option("--set", metavar="NAME=VALUE", help="A parameter or count.")
-    ] = None,
-    sweep: Annotated[
-        list[str] | None, _option(metavar="NAME=FIRST:LAST:COUNT", help="Or NAME=a,b,c.")
-    ] = None,
+    points: Points = 101,
+    settings: Settings = None,
+    sweep: Sweep = None,
     save: Annotated[list[str] | None, _option(metavar="NAME", help="Keeps only these.")] = None,
     out: Annotated[Path | None, _option("-o", "--output", help="Paths, as .nc or .csv.")] = None,
-    plot: Annotated[Path | None, _option(help="A picture: .png, .pdf or .svg.")] = None,
+    plot: Plot = None,
     volume: Volume = None,
     molecules_per_unit: PerUnit = None,
     engine: Annotated[str, _option(help="auto, fused or vmap.")] = "auto",
@@ -75,11 +79,53 @@ def run(
         engine=engine,
         max_firings=max_firings,
     )
-    if out:
-        output.write(result, out)
-    print(f"{result!r}\nWrote {out}" if out else output.table(result))
-    if plot:
-        output.draw(result, plot)
+    output.report(result, out, plot)
+
+
+@app.command("master")
+def solve_master(
+    model: Model,
+    until: Annotated[
+        float | None, _option(help="The end time. Without it, the stationary law.")
+    ] = None,
+    stationary: Annotated[bool, _option("--stationary", help="The same as no --until.")] = False,
+    points: Points = 101,
+    tol: Annotated[float, _option(help="The L1 error; 1e-8 by default.")] = 1e-8,
+    bounds: Annotated[
+        list[str] | None, _option(metavar="NAME=LOW:HIGH", help="Found by default.")
+    ] = None,
+    reflecting: Annotated[bool, _option("--reflecting", help="Reflects at --bounds.")] = False,
+    settings: Settings = None,
+    sweep: Sweep = None,
+    out: Annotated[
+        Path | None, _option("-o", "--output", help="All as .nc, moments as .csv.")
+    ] = None,
+    plot: Plot = None,
+    volume: Volume = None,
+    molecules_per_unit: PerUnit = None,
+    max_states: Annotated[float, _option(help="5e6 by default.")] = 5e6,
+    max_work: Annotated[float, _option(help="Estimated operations; 1e12 by default.")] = 1e12,
+) -> None:
+    """Solves the master equation. Without -o, prints means and standard deviations."""
+    output.check_outputs(out, plot)
+    if stationary and until is not None:
+        raise ModelError("Give either --until or --stationary.")
+    network = options.read_model(model, volume, molecules_per_unit)
+    times = () if until is None else (options.read_times(until, points),)
+    solve: Any = master.solve if times else master.stationary
+    result = solve(
+        options.with_settings(network, settings or ()),
+        *times,
+        tol=tol,
+        bounds=options.read_bounds(bounds or ()),
+        boundary="reflecting" if reflecting else "absorbing",
+        sweep=options.read_sweep(sweep or ()),
+        max_states=max_states,
+        max_work=max_work,
+    )
+    output.report(result, out, plot)
+    if not out:
+        print(repr(result))
 
 
 @app.command()
@@ -114,6 +160,14 @@ def _for_the_shell(message: str) -> str:
         "method=js.ODE()": "--method ode",
         "js.TauLeap()": "--method tau-leap",
         "max_firings=": "--max-firings",
+        "max_states=": "--max-states",
+        "max_work=": "--max-work",
+        "bounds=": "--bounds",
+        "tol=": "--tol",
+        "boundary='reflecting'": "--reflecting",
+        "js.master.solve": "--until",
+        "js.statistics or js.simulate": "jaxsim run",
+        "js.simulate or js.statistics": "jaxsim run",
         "seed=0": "--seed 0",
         "sweep=": "--sweep",
         "save=": "--save",

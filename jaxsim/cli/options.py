@@ -90,6 +90,15 @@ def read_sweep(entries: Iterable[str]) -> dict[str, np.ndarray]:
     return sweep
 
 
+def read_bounds(entries: Iterable[str]) -> dict[str, tuple[float, ...]]:
+    bounds = {}
+    for name, text in _pairs(entries, "--bounds", "P=0:900").items():
+        if text.count(":") != 1:
+            raise ModelError(f"--bounds {name} takes LOW:HIGH, not {text!r}.")
+        bounds[name] = tuple(read_number(part, f"--bounds {name}") for part in text.split(":"))
+    return bounds
+
+
 def read_times(until: float, points: int) -> np.ndarray:
     if not 0 <= until < math.inf:
         raise ModelError(f"--until must be a finite time, 0 or more, not {until}.")

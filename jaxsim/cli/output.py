@@ -26,10 +26,24 @@ def check_outputs(output: Path | None, plot: Path | None) -> None:
 
 def table(result: Any) -> str:
     """Means and standard deviations at some of the times, or for a sweep at the last."""
+    if result.times is None:
+        return _at_rest(result)
     if len(result.names) <= _NAMES or result.sweep:
         return _by_row(result)
     rows = [[name, result.mean(name)[-1], result.std(name)[-1]] for name in result.names]
     return _aligned([f"t = {result.times[-1]:g}", "mean", "sd"], rows)
+
+
+def _at_rest(result: Any) -> str:
+    points = list(itertools.product(*result.sweep.values()))
+    rows = [
+        [name, *point, mean, sd]
+        for name in result.names
+        for point, mean, sd in zip(
+            points, np.ravel(result.mean(name)), np.ravel(result.std(name)), strict=True
+        )
+    ]
+    return _aligned(["stationary", *result.sweep, "mean", "sd"], rows)
 
 
 def _by_row(result: Any) -> str:
@@ -61,6 +75,14 @@ def _aligned(header: list[str], rows: list[list[Any]]) -> str:
 def _as_text(name: str) -> str:
     """Keeps a spreadsheet from taking a name for a formula."""
     return f"'{name}" if name.startswith(("=", "+", "-", "@", "\t", "\r")) else name
+
+
+def report(result: Any, out: Path | None, plot: Path | None) -> None:
+    if out:
+        write(result, out)
+    print(f"{result!r}\nWrote {out}" if out else table(result))
+    if plot:
+        draw(result, plot)
 
 
 def write(result: Any, path: Path) -> None:

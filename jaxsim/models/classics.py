@@ -33,6 +33,21 @@ def gene_expression(**values: Any) -> Network:
     return Network(lines, {"km": 2.0, "kp": 2.0, "gm": 0.2, "gp": 0.05}).with_values(values)
 
 
+def telegraph(**values: Any) -> Network:
+    """A gene that switches on and off; stationary, its mRNA M is Poisson-Beta distributed.
+
+    >>> js.models.telegraph(km=50.0).species
+    ('Off', 'On', 'M')
+    """
+    lines = """
+        Off <-> On    @ k_on, k_off
+        On -> On + M  @ km
+        M -> 0        @ gm
+    """
+    params = {"k_on": 0.5, "k_off": 0.5, "km": 30.0, "gm": 1.0}
+    return Network(lines, params, {"Off": 1}).with_values(values)
+
+
 def schlogl(**values: Any) -> Network:
     """Schlögl's bistable autocatalysis, with modes at X = 6 and X = 66.
 

@@ -1,5 +1,8 @@
 """What solvers return: the shared questions, saving and plots."""
 
+from jaxsim.results.arrival import Arrival
+from jaxsim.results.density import Density
+from jaxsim.results.distribution import Distribution
 from jaxsim.results.ensemble import Ensemble
 from jaxsim.results.final import Final
 from jaxsim.results.passage import FirstPassage
@@ -8,4 +11,15 @@ from jaxsim.results.status import Status
 from jaxsim.results.storage import read as open
 from jaxsim.results.trace import Trace
 
-__all__ = ["Ensemble", "Final", "FirstPassage", "Statistics", "Status", "Trace", "open"]
+__all__ = [
+    "Arrival",
+    "Density",
+    "Distribution",
+    "Ensemble",
+    "Final",
+    "FirstPassage",
+    "Statistics",
+    "Status",
+    "Trace",
+    "open",
+]

@@ -1,0 +1,127 @@
+"""The master equation beside SciPy, at an L1 error of 1e-8.
+
+    taskset -c 0 python benchmarks/master_equation.py [gene] [toggle] [schlogl] [million]
+
+SciPy is given its matrix ready made. jaxsim is timed from the network, once it has compiled.
+"""
+
+import sys
+import time
+
+import jax
+import numpy as np
+from scipy import integrate, linalg, sparse
+from scipy.sparse.linalg import expm_multiply
+
+import jaxsim as js
+
+TOGGLE = js.Network(
+    """
+    0 -> U ; a*repress(V, K, 2)
+    0 -> V ; a*repress(U, K, 2)
+    U -> 0 @ g
+    V -> 0 @ g
+    """,
+    params={"a": 100.0, "K": 30.0, "g": 1.0},
+)
+CASCADE = js.Network(
+    """
+    0 -> A @ 45
+    A -> B @ 1
+    B -> C @ 1
+    C -> 0 @ 1
+    """
+)
+CASES = {
+    "gene": (js.models.gene_expression(), {"M": (0, 45), "P": (0, 900)}, 100.0),
+    "toggle": (TOGGLE, {"U": (0, 199), "V": (0, 199)}, 20.0),
+    "schlogl": (js.models.schlogl(), {"X": (0, 200)}, 10.0),
+}
+
+
+def timed(call, repeats=3):
+    """The first time, the best of the later ones, and the result."""
+    seconds = []
+    for _ in range(1 + repeats):
+        start = time.perf_counter()
+        result = jax.block_until_ready(call())
+        seconds.append(time.perf_counter() - start)
+    return seconds[0], min(seconds[1:] or seconds), result
+
+
+def generator(net, bounds):
+    """The truncated generator and the start, built apart from jaxsim's solvers."""
+    shape = [bounds[name][1] + 1 for name in net.species]
+    states = np.indices(shape).reshape(len(shape), -1).T
+    rates = net.propensities(states)
+    matrix = sparse.diags_array(-rates.sum(1))
+    for change, rate in zip(net.stoichiometry.T, rates.T, strict=True):
+        (inside,) = np.nonzero(((states + change >= 0) & (states + change < shape)).all(1))
+        targets = np.ravel_multi_index((states[inside] + change).T, shape)
+        matrix = matrix + sparse.coo_array((rate[inside], (targets, inside)), matrix.shape)
+    return matrix.tocsr(), 1.0 * (states == net.amounts).all(1)
+
+
+def by_dense_expm(matrix, start, times):
+    step, rows = linalg.expm(matrix.toarray() * times[1]), [start]
+    for _ in times[1:]:
+        rows.append(step @ rows[-1])
+    return np.array(rows)
+
+
+def by_banded_lsoda(matrix, start, times, rtol):
+    bands = np.zeros((3, len(start)))
+    bands[0, 1:], bands[1], bands[2, :-1] = (matrix.diagonal(k) for k in (1, 0, -1))
+    options = {"Dfun": lambda *_: bands, "ml": 1, "mu": 1, "rtol": rtol, "atol": rtol / 100}
+    return integrate.odeint(lambda p, _: matrix @ p, start, times, **options)
+
+
+def peers(name, matrix, start, times):
+    if name != "schlogl":
+        options = {"start": 0, "stop": times[-1], "num": len(times)}
+        return {"expm_multiply": timed(lambda: expm_multiply(matrix, start, **options), 0)}
+    dense = timed(lambda: by_dense_expm(matrix, start, times), 20)
+    for rtol in 10 ** -np.arange(7, 13, 0.25):  # the loosest that reaches the error
+        if np.abs(by_banded_lsoda(matrix, start, times, rtol) - dense[2]).sum(1).max() <= 1e-8:
+            break
+    lsoda = timed(lambda: by_banded_lsoda(matrix, start, times, rtol), 20)
+    return {"dense expm": dense, "banded LSODA": lsoda}
+
+
+def compare(name):
+    net, bounds, end = CASES[name]
+    times, repeats = np.linspace(0, end, 11), 20 if name == "schlogl" else 2
+    first, given, result = timed(lambda: js.master.solve(net, times, bounds=bounds), repeats)
+    pmf = result.pmf(*net.species).reshape(len(times), -1)
+    print(f"{name}: {given:.4f} s ({first:.1f} s at first), .error {result.error[-1]:.1e}")
+    for peer, (_, seconds, theirs) in peers(name, *generator(net, bounds), times).items():
+        gap = np.abs(pmf - theirs).sum(1).max()
+        print(f"  {peer}: {seconds:.4f} s, {seconds / given:.1f}x ours, L1 difference {gap:.1e}")
+
+    first, found, _ = timed(lambda: js.master.solve(net, times), repeats)
+    print(
+        f"  finding the bounds: {found / given:.1f} solves, and {first - found:.1f} s of compiling"
+    )
+
+    def means(params):
+        return js.master.solve(net, times, bounds=bounds, params=params).mean(net.species[-1]).sum()
+
+    value, gradient = jax.jit(means), jax.jit(jax.grad(means))
+    solve = min(given, timed(lambda: value(net.params), repeats)[1])
+    print(f"  a gradient: {timed(lambda: gradient(net.params), repeats)[1] / solve:.1f} solves")
+
+
+def million():
+    import resource
+
+    bounds = dict.fromkeys(CASCADE.species, (0, 99))
+    seconds, _, result = timed(lambda: js.master.solve(CASCADE, 5.0, bounds=bounds), 0)
+    unit = 1 if sys.platform == "darwin" else 1024
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e9
+    print(f"million: {result!r}\n  {seconds:.1f} s with compiling, peak memory {peak:.2f} GB")
+
+
+if __name__ == "__main__":
+    print(f"jax {jax.__version__} on {jax.devices()[0].device_kind}")
+    for name in sys.argv[1:] or ["million", *CASES]:
+        million() if name == "million" else compare(name)

@@ -1,0 +1,200 @@
+"""The master equation with rates that change in time, and with events.
+
+Between known times, level rates take one exponential. Others take adaptive steps of the
+commutator-free Magnus method of order 4 (Blanes and Moan), which is two exponentials of averaged
+rates and so keeps mass and positivity. Each step is checked against two of half the length.
+"""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jaxsim.master.events import NEGLIGIBLE, Schedule
+from jaxsim.master.exponential import exponential
+from jaxsim.master.lookout import is_blind
+from jaxsim.master.process import Numbers, Process
+from jaxsim.master.space import Space
+from jaxsim.master.stepping import allowance, loop
+from jaxsim.network import Steps
+from jaxsim.network.functions import Value
+from jaxsim.network.switches import beyond, just_after
+
+BAD_RATE, TOO_MANY_STEPS = -2, -3
+MOST_STEPS = 1_000_000
+# Weights of five even samples: the whole step's two exponentials, then its halves' four.
+_STAGES = (
+    np.array(
+        [
+            [6, 0, 8, 0, -2],
+            [-2, 0, 8, 0, 6],
+            [3, 4, -1, 0, 0],
+            [-1, 4, 3, 0, 0],
+            [0, 0, 3, 4, -1],
+            [0, 0, -1, 4, 3],
+        ]
+    )
+    / 24
+)
+
+
+class Fault(NamedTuple):
+    status: Value  # 0, one of the two above, or a Schedule's
+    culprit: Value  # a state or an event
+    time: Value
+    values: Value
+
+
+def fault_at(p: Value, unsound: Value, time: Value, values: Value) -> Fault:
+    mass = jnp.where(unsound, p, 0.0)
+    status = jnp.where(mass.sum() > NEGLIGIBLE, jnp.int32(BAD_RATE), jnp.int32(0))
+    return lax.stop_gradient(Fault(status, jnp.argmax(mass).astype(np.int32), time, values))
+
+
+def _first(old: Fault, new: Fault) -> Fault:
+    return jax.tree.map(lambda a, b: jnp.where(old.status != 0, a, b), old, lax.stop_gradient(new))
+
+
+class _March(NamedTuple):
+    t: Value
+    p: Value
+    values: Value
+    queued: Any
+    due: Value  # the next known time
+    wish: Value  # the length of the next adaptive step
+    error: Value
+    steps: Value
+    fault: Fault
+
+
+class _Marcher:
+    def __init__(
+        self,
+        process: Process,
+        method: str | None,
+        space: Space,
+        extras: Any,
+        end: Value,
+        accuracy: Value,
+    ) -> None:
+        self.process, self.method, self.space, self.extras = process, method, space, extras
+        self.end, self.accuracy = lax.stop_gradient(end), accuracy
+        self.schedule = Schedule(process, extras)
+
+    def _rates(self, numbers: Numbers, t: Value) -> tuple[Value, Value]:
+        return self.process.rates(self.space.counts, self.space.live, numbers, t)
+
+    def _allowed(self, s: _March, length: Value) -> Value:
+        return lax.stop_gradient(
+            allowance(self.accuracy - s.error, length, self.end - s.t, s.steps)
+        )
+
+    def level_step(self, s: _March, stop: Value) -> _March:
+        middle, gap = (s.t + stop) / 2, jnp.where(stop >= s.t, stop - s.t, 0.0)
+        rates, unsound = self._rates(Numbers(s.values, self.extras), middle)
+        p, error = exponential(
+            self.method, self.space.links, rates, s.p, gap[None], self._allowed(s, gap) / 2
+        )
+        fault = _first(s.fault, fault_at(p[0], unsound, middle, s.values))
+        return s._replace(
+            t=jnp.where(stop >= s.t, stop, s.t), p=p[0], error=s.error + error[0], fault=fault
+        )
+
+    def smooth_step(self, s: _March, stop: Value) -> _March:
+        end = jnp.where(
+            s.t + 1.05 * s.wish >= stop, jnp.where(stop >= s.t, stop, s.t), s.t + s.wish
+        )
+        length, allowed = end - s.t, self._allowed(s, end - s.t)
+        # Just inside the step, so that a switch at either end is seen from the right side.
+        inset = lax.stop_gradient(
+            jnp.minimum(beyond(jnp.abs(end) + length) - (jnp.abs(end) + length), length / 2)
+        )
+        times = s.t + inset + (length - 2 * inset) * np.linspace(0, 1, 5)
+        held = {name: x(times[2]) if isinstance(x, Steps) else x for name, x in self.extras.items()}
+        numbers = Numbers(s.values, held)
+        samples, unsound = jax.vmap(self._rates, (None, 0))(numbers, times)
+
+        def stage(p: Value, part: tuple) -> tuple[Value, tuple]:
+            weights, restarts = part
+            rates = sum(weight * sample for weight, sample in zip(weights, samples, strict=True))
+            rates, p = jnp.where(rates < 0, 0.0, rates), jnp.where(restarts, s.p, p)
+            p, error = exponential(
+                self.method, self.space.links, rates, p, length[None], allowed / 8, True
+            )
+            return p[0], (p[0], error[0])
+
+        fine, (stages, errors) = lax.scan(stage, s.p, (_STAGES, np.arange(6) == 2))
+        h, errors, difference = lax.stop_gradient((length, errors, jnp.abs(fine - stages[1]).sum()))
+        # The halves' own error is a 15th of the difference, or a third when stiff.
+        ratio = difference / 2 / jnp.maximum(allowed, errors.sum())
+        blind = is_blind(
+            self.process,
+            self.space,
+            *lax.stop_gradient((numbers, s.p, times[0], times[-1])),
+            allowed,
+        )
+        good = ((ratio <= 1) & ~blind) | (h <= 8 * inset)
+        factor = jnp.clip(0.85 * ratio**-0.2, 0.2, jnp.where(blind, 0.4, 3.0))
+        wish = jnp.where(good & (end >= stop), jnp.maximum(h * factor, s.wish), h * factor)
+        worst = jnp.argmax(unsound @ lax.stop_gradient(fine))
+        taken = s._replace(
+            t=end,
+            p=fine,
+            error=s.error + difference / 2 + errors[2:].sum(),
+            fault=_first(s.fault, fault_at(fine, unsound[worst], times[worst], s.values)),
+        )
+        kept = jax.tree.map(lambda a, b: jnp.where(good, a, b), taken, s)
+        return kept._replace(wish=lax.stop_gradient(jnp.maximum(wish, 4 * inset)))
+
+    def settle(self, s: _March) -> _March:
+        if self.process.structure.events:
+            done = self.schedule.settle(self.space, s.p, s.values, s.queued, s.t)
+            fault = _first(s.fault, Fault(done.status, done.event, s.t, s.values))
+            s = s._replace(
+                p=done.p,
+                values=done.values,
+                queued=done.queued,
+                error=s.error + done.error,
+                fault=fault,
+            )
+        return s._replace(due=self.schedule.next_time(s.queued, s.values, s.t))
+
+
+def march(
+    process: Process,
+    method: str | None,
+    smooth: bool,
+    space: Space,
+    numbers: Numbers,
+    p: Value,
+    times: Value,
+    t0: Value,
+    accuracy: Value,
+) -> tuple[Value, Value, Value, Fault]:
+    """The distribution, its error and the parameters at each time, and what went wrong."""
+    marcher = _Marcher(process, method, space, numbers.extras, times[-1], accuracy)
+    advance = marcher.smooth_step if smooth else marcher.level_step
+
+    def reach(s: _March, save: Value) -> tuple[_March, tuple]:
+        def going(s: _March) -> Value:
+            return ((s.t < save) | (s.due <= just_after(save))) & (s.fault.status == 0)
+
+        def step(s: _March) -> _March:
+            s = advance(s, jnp.where(s.due <= just_after(save), s.due, save))
+            s = lax.cond(s.t >= s.due, marcher.settle, lambda same: same, s)
+            status = jnp.int32(TOO_MANY_STEPS) * (s.steps > MOST_STEPS + len(times))
+            return s._replace(
+                steps=s.steps + 1, fault=_first(s.fault, Fault(status, jnp.int32(0), s.t, s.values))
+            )
+
+        s = loop(going, step, s)
+        return s, (s.p, s.error, s.values)
+
+    wish = lax.stop_gradient(times[-1] - t0) / 256 + 1e-100
+    queued, zero = marcher.schedule.start(numbers.values, t0), jnp.float64(0)
+    fine = fault_at(p, False, t0, numbers.values)
+    first = _March(t0, p, numbers.values, queued, t0, wish, zero, jnp.int64(0), fine)
+    last, (saved, errors, values) = lax.scan(reach, first, times)
+    return saved, lax.stop_gradient(errors), values, last.fault

@@ -1,0 +1,63 @@
+"""The stable steady states of the rate equations, which a stationary state space must cover."""
+
+import functools
+
+import numpy as np
+
+from jaxsim.errors import ModelError
+from jaxsim.master.problem import Problem
+from jaxsim.network import Network
+from jaxsim.network.structure import Structure
+from jaxsim.ode.balance import Balance, is_stable, numbers_of
+from jaxsim.ode.steady import Search
+
+_searches: dict[Structure, Search] = {}  # each holds compiled code
+
+
+@functools.lru_cache(maxsize=64)
+def _is_linear(structure: Structure) -> bool:
+    """Then there is one basin, and growing towards the probability finds it."""
+    return all(
+        step.constant is not None
+        and all(map(structure.is_level, step.expressions()))
+        and sum(order for _, order in step.reactants) <= 1  # type: ignore[misc]
+        for step in structure.reactions
+    )
+
+
+def _search(network: Network, structure: Structure) -> Search:
+    if structure not in _searches:
+        if len(_searches) >= 16:
+            _searches.clear()
+        _searches[structure] = Search(Balance(network))
+    return _searches[structure]
+
+
+def stable_states(problem: Problem) -> np.ndarray | None:
+    """(species, states), in steps of the lattice; None if there are none or no need to look."""
+    structure, frame = problem.process.structure, problem.frame
+    covered = (
+        np.isfinite(frame.ceiling[frame.free]).all()
+        and np.prod(frame.ceiling[frame.free] + 1) < 1e5
+    )
+    if covered:
+        return (
+            np.stack([0 * frame.ceiling, frame.ceiling], 1) if not problem.is_given.any() else None
+        )
+    if _is_linear(structure):
+        return None
+    mean = problem.start.counts @ problem.start.weights * problem.process.unit
+    network = problem.network.replace(initial=dict(zip(problem.species, mean, strict=True)))
+    try:
+        search = _search(network, network.structure)
+        steady = search.run(numbers_of(network))
+    except ModelError:  # they form a continuum, or nothing changes
+        return None
+    points = []
+    for y, eigenvalues in steady:
+        if is_stable(eigenvalues):
+            state = dict(zip(search.balance.equations.names, y, strict=True))
+            points.append(
+                [state.get(name, x) for name, x in zip(problem.species, mean, strict=True)]
+            )
+    return np.array(points).T / problem.process.unit if points else None

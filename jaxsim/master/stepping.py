@@ -1,0 +1,25 @@
+"""What the two adaptive loops share: their checkpoints, and the sharing out of the error."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax.numpy as jnp
+
+from jaxsim.network.functions import Value
+
+_CHECKPOINTS = 12
+_NOISE = 4e-15
+
+
+def loop(going: Callable[[Any], Value], step: Callable[[Any], Any], first: Any) -> Any:
+    """A while loop that reverse mode can differentiate in a fixed amount of memory."""
+    from equinox.internal import while_loop
+
+    return while_loop(going, step, first, kind="checkpointed", checkpoints=_CHECKPOINTS)
+
+
+def allowance(unspent: Value, length: Value, remaining: Value, steps: Value) -> Value:
+    """The error that one step may make. A short step gets more than its share of the time, or no
+    step across a sudden change would be short enough."""
+    share = jnp.maximum(length / jnp.maximum(remaining, 1e-300), 1 / (30 + 2 * steps))
+    return jnp.maximum(unspent * jnp.minimum(share, 1.0), _NOISE)

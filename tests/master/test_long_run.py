@@ -1,0 +1,101 @@
+import numpy as np
+import pytest
+from scipy import integrate, stats
+
+import jaxsim as js
+
+stationary, first_passage = js.master.stationary, js.master.first_passage
+TWO_BASINS = js.Network("0 -> X ; where(X < 60, 10, 200)\nX -> 0 @ 1")
+
+
+def test_schlogl_reference():
+    net, sweep = js.models.schlogl(X=5), {"k4": [2, 3.5, 5]}
+    found = stationary(net, sweep=sweep)
+    np.testing.assert_allclose(found.mean("X"), [85.484563, 40.202082, 4.6763689], rtol=2e-8)
+    np.testing.assert_allclose(found.var("X"), [121.104877, 840.669551, 6.7417918], rtol=2e-8)
+    passage = first_passage(net, "X >= 80", [1.0], bounds={"X": (0, 79)}, sweep=sweep)
+    np.testing.assert_allclose(passage.mean, [1.9247068, 28.819036, 5.1493391e6], rtol=3e-8)
+
+
+def test_telegraph_is_poisson_beta():
+    pmf = stationary(js.models.telegraph(k_on=2.0, k_off=3.0)).pmf("M")
+    counts = np.arange(len(pmf))
+    exact, _ = integrate.quad_vec(
+        lambda x: stats.poisson.pmf(counts, 30 * x) * stats.beta.pdf(x, 2, 3), 0, 1, epsrel=1e-12
+    )
+    assert np.abs(pmf - exact).sum() < 1e-8
+
+
+def test_gene_expression_reference():
+    found = stationary(js.models.gene_expression())
+    np.testing.assert_allclose([found.mean("P"), found.var("P")], [400, 3600], rtol=1e-8)
+
+
+def test_a_conserved_total_is_binomial():
+    pmf = stationary(js.Network("A <-> B @ 3e8, 1e8", initial={"A": 50})).pmf("B")
+    np.testing.assert_allclose(pmf, stats.binom(50, 0.75).pmf(range(51)), rtol=1e-9)
+
+
+def test_a_far_basin_is_found():
+    assert stationary(TWO_BASINS).mean("X") == pytest.approx(199.9933, abs=5e-5)
+    with pytest.raises(js.SimulationError, match="above X = 55"):
+        stationary(TWO_BASINS, bounds={"X": (0, 55)})
+    inside = stationary(TWO_BASINS, bounds={"X": (0, 55)}, boundary="reflecting")
+    assert inside.mean("X") == pytest.approx(10)
+
+
+def test_the_error_shows_a_cut_tail():
+    found = stationary(js.models.birth_death(), 0.5, {"X": (0, 22)})
+    true = 2 * stats.poisson(10).sf(22)
+    assert true <= found.error <= 30 * true
+
+
+def test_closed_classes():
+    fork = js.Network("A -> B @ 1\nA -> C @ 3\nB -> B + X @ 8\nX -> 0 @ 1", initial={"A": 1})
+    found = stationary(fork)
+    np.testing.assert_allclose([found.mean("B"), found.mean("X")], [0.25, 2], rtol=1e-8)
+    logistic = js.Network("X -> 2 X @ 2\n2 X -> X @ 0.01\nX -> 0 @ 1", initial={"X": 10})
+    assert stationary(logistic).pmf("X")[0] == pytest.approx(1, abs=1e-8)
+    left = stationary(js.models.sir(beta=0.3, S=10)).pmf("S")
+    np.testing.assert_allclose(left[[10, 0]], [0.25, 0.37501122], rtol=2e-8)
+
+
+@pytest.mark.parametrize(
+    ("net", "message"),
+    [
+        (js.Network("0 -> X @ 1"), "goes on for ever"),
+        (js.Network("0 -> X @ 2\nX -> 0 ; 1"), "may be no stationary"),
+        (js.Network("X -> 2 X @ 2\nX -> 0 @ 1", initial={"X": 1}), "may be no stationary"),
+        (js.Network("0 <-> X @ 1 + sin(t), 1"), "depend on time"),
+        (js.Network("0 <-> X @ 1, 1", events=js.Event(every=1, set={"X": 0})), "has events"),
+    ],
+)
+def test_there_is_none(net, message):
+    with pytest.raises(js.ModelError, match=message):
+        stationary(net, max_states=20_000)
+
+
+def test_a_passage_that_may_never_happen():
+    passage = first_passage(
+        js.Network("A -> B @ 1\nA -> C @ 1", initial={"A": 1}), "B >= 1", [0.0, 1.0]
+    )
+    np.testing.assert_allclose(passage.cdf, [0, -np.expm1(-2) / 2], atol=1e-9)
+    assert passage.mean == np.inf
+
+
+def test_a_passage_with_other_species_unbounded():
+    net = js.Network("0 -> X @ 2\n0 -> Y @ 20")
+    passage = first_passage(net, "X >= 3", [0.5, 2.0])
+    np.testing.assert_allclose(passage.cdf, stats.gamma(3, scale=0.5).cdf([0.5, 2.0]), atol=1e-8)
+    assert passage.mean == pytest.approx(1.5, rel=1e-7)
+    assert first_passage(js.models.birth_death(), "X <= 0", [1.0]).mean == 0
+
+
+def test_a_passage_under_an_input_has_no_mean():
+    net = js.Network("0 -> X @ k", {"k": js.Steps({0: 1.0, 1: 3.0})})
+    passage = first_passage(net, "X >= 1", [2.0], method="dense")
+    assert passage.probability == pytest.approx(-np.expm1(-4))
+    with pytest.raises(js.ModelError, match="depend on time"):
+        _ = passage.mean
+    with pytest.raises(js.ModelError, match="changes with time"):
+        first_passage(net, "X >= t", [2.0])
