@@ -145,7 +145,9 @@ class Driver(lockstep.Program):
             state.position.stream,
             np.float64(0),
         )
-        end, moved = until_stalled(functools.partial(take, chain, state), start)
+        # A step may visit every reaction, and a launch cannot end within a burst.
+        most = max(1, min(256, 1_000_000 // (self.system.reaction_count + 1)))
+        end, moved = until_stalled(functools.partial(take, chain, state), start, most)
         position = end.position._replace(stream=end.stream)
         return state._replace(
             position=position, seen=end.seen, horizon=end.horizon, arrival=end.arrival
@@ -169,9 +171,7 @@ class Driver(lockstep.Program):
         free = (position.fault == Status.OK) & ~state.passed
         return horizon, free & (method.work(position) < state.watchdog.limit)
 
-    def _firing(
-        self, chain: Chain, state: State, moving: _Moving, moved: Scalar
-    ) -> tuple[_Moving, Scalar]:
+    def _firing(self, chain: Chain, state: State, moving: _Moving) -> tuple[_Moving, Scalar]:
         system, method = self.system, self.method
         assert isinstance(method, Exact)
         kinetics = Kinetics(system, state.setting)
@@ -214,9 +214,7 @@ class Driver(lockstep.Program):
             jnp.where(go, 0.0, -np.inf),
         ), go
 
-    def _step(
-        self, chain: Chain, state: State, moving: _Moving, moved: Scalar
-    ) -> tuple[_Moving, Scalar]:
+    def _step(self, chain: Chain, state: State, moving: _Moving) -> tuple[_Moving, Scalar]:
         method: Any = self.method
         kinetics = Kinetics(self.system, state.setting)
         horizon, free = self._clearance(kinetics, state, moving)

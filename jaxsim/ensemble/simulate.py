@@ -73,7 +73,7 @@ def simulate(
     shared = {name: value for name, value in locals().items() if name in Options.__annotations__}
     study = prepare(net, times, shared)
     columns = columns_for(study.network, save)
-    return (_integrated if isinstance(study.method, ode.ODE) else _sampled)(study, columns, dtype)
+    return (integrated if isinstance(study.method, ode.ODE) else _sampled)(study, columns, dtype)
 
 
 def _dtypes(dtype: Any, fractional: bool) -> tuple[np.dtype, np.dtype]:
@@ -194,7 +194,7 @@ def _final(
     )
 
 
-def _integrated(study: Study, columns: tuple[Column, ...], dtype: Any) -> Ensemble:
+def integrated(study: Study, columns: tuple[Column, ...], dtype: Any) -> Ensemble:
     """The rate equations. Chains that have the same numbers are solved once."""
     for column in columns:
         if column.extreme:

@@ -11,7 +11,8 @@ import numpy as np
 
 from jaxsim.ensemble.checkpoint import Checkpoint
 from jaxsim.ensemble.progress import Progress, progress_bar
-from jaxsim.ensemble.readout import columns_for, readout_for
+from jaxsim.ensemble.readout import Column, columns_for, readout_for
+from jaxsim.ensemble.simulate import integrated
 from jaxsim.ensemble.study import Options, Study, check_room, prepare
 from jaxsim.ensemble.sums import Sums
 from jaxsim.errors import ModelError, abridge
@@ -19,8 +20,9 @@ from jaxsim.lockstep import resources, share_of
 from jaxsim.lockstep.unstable import is_tracing
 from jaxsim.network import Network
 from jaxsim.network.functions import Value, array_module
+from jaxsim.ode import ODE
 from jaxsim.results.result import MAX_BINS, checked_sizes
-from jaxsim.results.statistics import Histogram, Statistics
+from jaxsim.results.statistics import Histogram, Statistics, pairs
 
 Group = str | Sequence[str]
 # Firings in a piece for each device: some seconds' worth. Pieces go by work and not by the clock,
@@ -59,11 +61,15 @@ def statistics(
     >>> stats.quantile("X", 0.5).shape
     (101,)
     """
-    study = prepare(net, times, options, "js.statistics")
+    study = prepare(net, times, options)
     sizes = _requested(histogram, size)
     names = [column.name for column in columns_for(study.network, save)]
     missing = [name for group in sizes for name in group if name not in names]
     columns = columns_for(study.network, [*names, *missing] if missing else save)
+    if isinstance(study.method, ODE):
+        if checkpoint is not None:
+            raise ModelError("The rate equations are solved in one go, so there is no checkpoint.")
+        return _of_solutions(study, columns, sizes)
     run = _Run(study, Sums(readout_for(study.system(), columns), tuple(sizes)))
     if is_tracing():
         if checkpoint is not None or None in sizes.values():
@@ -87,6 +93,37 @@ def _requested(histogram: Any, size: int | None) -> dict[tuple[str, ...], tuple[
         own = groups[group] if isinstance(groups, Mapping) else size
         found[names] = None if own is None else checked_sizes(names, own)
     return found
+
+
+def _of_solutions(
+    study: Study, columns: tuple[Column, ...], sizes: Mapping[Any, Any]
+) -> Statistics:
+    """The rate equations are solved once for each set of numbers, however many chains have it."""
+    distinct = max(study.grid.values.shape[1], study.grid.amounts.shape[1])
+    run, copies = (
+        integrated(dataclasses.replace(study, n=distinct), columns, None),
+        study.n / distinct,
+    )
+    xp = array_module(run.reals)
+    values = xp.moveaxis(run.reals, (-3, -2), (-1, -2))  # (*sweep, times, names, chains)
+    centre = values.mean(-1)
+    offsets, (a, b) = values - centre[..., None], pairs(len(columns))
+    return Statistics(
+        times=study.times,
+        centre=centre,
+        powers=copies * xp.stack([(offsets**power).sum(-1) for power in range(1, 5)], -1),
+        products=copies * (offsets[..., a, :] * offsets[..., b, :]).sum(-1),
+        reached=copies * (~xp.isnan(values).all(-2)).sum(-1),
+        firings=np.zeros(study.grid.shape),
+        histograms=tuple(
+            Histogram(xp.round(study.n * run.pmf(*names, size=size)), names, (0,) * len(names))
+            for names, size in sizes.items()
+        ),
+        pieces=xp.array([[0, 0, study.first_chain, study.n]], np.int64),
+        origin=run.origin,
+        order=run.names,
+        n=study.n,
+    )
 
 
 class _Run:

@@ -36,7 +36,7 @@ from jaxsim.results.final import Final
 from jaxsim.results.result import Origin, Sweep
 
 # Measured by benchmarks/crossover.py: above this, the direct method's lanes lose to rejection.
-MOST_FOR_DIRECT = 180
+MOST_FOR_DIRECT = 160
 
 
 class Options(TypedDict, total=False):
@@ -313,6 +313,8 @@ def prepare(network: Any, times: Any, options: Mapping[str, Any], sampler: str =
     if not is_traced(first_chain):
         first_chain = np.int64(whole_number(first_chain, "first_chain", 0))
     if law is not None:
+        size = 8.0 * math.prod(grid.shape) * n * (len(network.species) + 6)
+        check_room(size, "The chains' starts", "Use first_chain= to run pieces.")
         grid = starts.started(network, law, grid, per_chain, key, first_chain, n)
     return Study(
         network=network,

@@ -12,7 +12,7 @@ from jaxsim.ensemble.state import State
 from jaxsim.lockstep import Buffer, Chain, Output, Scalar, as_index, for_range, only_if
 from jaxsim.methods.method import Scratch
 from jaxsim.methods.system import MAX_COUNT
-from jaxsim.results.statistics import pair_count
+from jaxsim.results.statistics import pairs
 from jaxsim.results.status import Status
 
 _SAMPLE = Buffer("sample")  # the saved values, then the same less their centres
@@ -34,7 +34,7 @@ class Sums(Reading):
 
     @property
     def row_length(self) -> int:
-        return 1 + 4 * len(self.order) + pair_count(len(self.order))
+        return 1 + 4 * len(self.order) + len(pairs(len(self.order))[0])
 
     @property
     def scratch(self) -> Scratch:
@@ -68,7 +68,7 @@ class Sums(Reading):
         if names <= _MOST_UNROLLED:
             offsets = _SAMPLE.read(names, names)
             sums.add(1 + 4 * names, [x * y for a, x in enumerate(offsets) for y in offsets[:a]])
-        elif pair_count(names):
+        elif len(pairs(names)[0]):
             for_range(1, names, add_products, np.int64(1 + 4 * names))
         sums.add(0, [jnp.where(fits, 1.0, 0.0)])
         for number, group in enumerate(self.histograms):

@@ -178,17 +178,21 @@ class Builder(ir.IRBuilder):
     def load_at(self, base: Value, index: Value, kind: Any) -> Value:
         return self.load(self.address(base, index, kind), typ=kind)
 
+    def stack_slot(self, kind: Any) -> Value:
+        here = self.block
+        self.position_at_start(self.function.entry_basic_block)
+        slot = self.alloca(kind)
+        slot.type = POINTER
+        self.position_at_end(here)
+        return slot
+
     def _spill(self, value: Value, number: int) -> Value:
         """Puts a vector in a stack slot, of which all spills share a few."""
         if element(value) == BIT:  # packed, so it could not be read back a lane at a time
             value = self.zext(value, self.wide(I32))
         key = str(value.type), number
         if key not in self._stack:
-            here = self.block
-            self.position_at_start(self.function.entry_basic_block)
-            self._stack[key] = self.alloca(value.type)
-            self._stack[key].type = POINTER
-            self.position_at_end(here)
+            self._stack[key] = self.stack_slot(value.type)
         self.store(value, self._stack[key])
         return self._stack[key]
 

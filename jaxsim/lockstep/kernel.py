@@ -1,13 +1,8 @@
-"""The fused kernel: a lane's code, traced once, with its memory accesses lowered to LLVM."""
+"""The fused kernel: a lane's jaxpr as an LLVM function, and how it reaches memory."""
 
-import functools
-from collections.abc import Callable, Sequence
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import lax
 from llvmlite import ir
 
 from jaxsim.lockstep.builder import (
@@ -15,119 +10,20 @@ from jaxsim.lockstep.builder import (
     I64,
     POINTER,
     Builder,
-    Unsupported,
     Value,
     constant,
     is_vector,
     scalar_type,
 )
 from jaxsim.lockstep.elementwise import convert
-from jaxsim.lockstep.lane import Lanes, Scalar, State
 from jaxsim.lockstep.lowering import Lowering
 from jaxsim.lockstep.program import Task
-from jaxsim.lockstep.unstable import Equation, Jaxpr, Primitive
-
-_LONGEST_ARRAY = 1024
-_TOKEN = np.dtype(np.int8)
+from jaxsim.lockstep.recording import PRIMITIVES, trace
+from jaxsim.lockstep.unstable import Equation
 
 
-def _primitive(name: str) -> Callable[..., list[Scalar]]:
-    primitive = Primitive(f"lane_{name}")
-    primitive.multiple_results = True
-    primitive.def_abstract_eval(
-        lambda *_, results, **__: [jax.core.ShapedArray((), dtype) for dtype in results]
-    )
-    return primitive.bind
-
-
-_OWN_PRIMITIVES = "size", "read", "write", "recall", "keep", "take", "count", "rare"
-_size, _read, _write, _recall, _keep, _take, _count, _rare = map(_primitive, _OWN_PRIMITIVES)
-
-
-class _RecordingLanes(Lanes):
-    """Leaves each access in the jaxpr as a primitive, and masks to the compiler."""
-
-    def __init__(self, task: Task) -> None:
-        self.task, self.memory = task, _TOKEN.type(0)
-        with self.in_force():
-            self.blanks, self.tree = jax.tree.flatten(task.blank_registers(self))
-        self.first_slots = np.cumsum([0, *(blank.size for blank in self.blanks)]).tolist()
-
-    @property
-    def burst(self) -> Scalar:  # type: ignore[override]
-        return _size(name="burst", results=(np.dtype(np.int32),))[0]
-
-    def size(self, name: str) -> Scalar:
-        return _size(name=name, results=(np.dtype(np.int64),))[0]
-
-    def read(self, name: str, index: Scalar, count: int) -> list[Scalar]:
-        kind, dtype = self.task.buffers[name]
-        return _read(self.memory, index, name=name, own=kind == "scratch", results=(dtype,) * count)
-
-    def read_array(self, name: str, index: Scalar, count: int) -> jax.Array:
-        if count > _LONGEST_ARRAY:
-            raise Unsupported(f"an array of {count:,} numbers (its limit is {_LONGEST_ARRAY:,})")
-        return jnp.stack(self.read(name, index, count))
-
-    def write(
-        self, name: str, index: Scalar, stride: Scalar, values: Sequence[Scalar], add: bool
-    ) -> None:
-        (self.memory,) = _write(
-            self.memory, index, stride, *values, name=name, add=add, results=(_TOKEN,)
-        )
-
-    def recall(self) -> Any:
-        dtypes = tuple(blank.dtype for blank in self.blanks for _ in range(blank.size))
-        cells = _recall(self.memory, results=dtypes)
-        return jax.tree.unflatten(
-            self.tree,
-            (
-                jnp.array(cells[first : first + blank.size], blank.dtype).reshape(blank.shape)
-                if blank.ndim
-                else cells[first]
-                for blank, first in zip(self.blanks, self.first_slots, strict=False)
-            ),
-        )
-
-    def keep(self, registers: Any, recalled: Any) -> None:
-        cells: dict[int, Scalar] = {}
-        leaves = jax.tree.leaves(registers), jax.tree.leaves(recalled)
-        for new, old, blank, first in zip(*leaves, self.blanks, self.first_slots, strict=False):
-            if new is not old:
-                new = lax.convert_element_type(new, blank.dtype)
-                cells |= enumerate(new.ravel() if blank.ndim else [new], start=first)
-        (self.memory,) = _keep(self.memory, *cells.values(), slots=tuple(cells), results=(_TOKEN,))
-
-    def take(self, amount: Scalar) -> Scalar:
-        self.memory, ticket = _take(self.memory, amount, results=(_TOKEN, np.dtype(np.int64)))
-        return ticket
-
-    def count(self, condition: Scalar) -> Scalar:
-        return _count(self.memory, condition, results=(np.dtype(np.int32),))[0]
-
-    def when(
-        self, condition: Scalar, body: Callable[[State], State], state: State, rare: bool
-    ) -> State:
-        def marked(carry: Any) -> Any:
-            if rare:
-                _rare(results=(_TOKEN,))
-            return self.threaded(body)(carry)
-
-        state, self.memory = lax.cond(condition, marked, lambda same: same, (state, self.memory))
-        return state
-
-
-@functools.lru_cache(maxsize=16)
-def trace(task: Task) -> tuple[Jaxpr, int]:
-    """A lane's jaxpr, which returns only a token, and the number of its registers."""
-    lanes = _RecordingLanes(task)
-
-    def run() -> Any:
-        task.run_lane()
-        return lanes.memory
-
-    with lanes.in_force():
-        return jax.make_jaxpr(run)(), lanes.first_slots[-1]
+def _stored(dtype: np.dtype) -> np.dtype:
+    return np.dtype(np.int32) if dtype.kind == "b" else dtype
 
 
 def argument_names(task: Task) -> list[str]:
@@ -160,13 +56,26 @@ class Kernel:
         }
         # A GPU thread that stalls waits for the rest of its warp, so its bursts are short.
         self.sizes["burst"] = I32(16 if gpu else 256)
-        rules = {f"lane_{name}": getattr(self, f"_{name}") for name in _OWN_PRIMITIVES[:-1]}
+        rules = {f"lane_{name}": getattr(self, f"_{name}") for name in PRIMITIVES}
         self.lowering = Lowering(b, rules)
 
-        jaxpr, self.slots = trace(task)
+        jaxpr, dtypes = trace(task)
+        self.slots = len(dtypes)
         first_cell = b.mul(self.worker, I64(self.slots * lanes))
-        self.registers = b.address(self.pointers["registers"], first_cell, I64)
+        homes = [
+            b.address(self.pointers["registers"], b.add(first_cell, I64(slot * lanes)), I64)
+            for slot in range(self.slots)
+        ]
+        # Lanes share their registers with scalar code through memory. A lone lane has no such
+        # need, and works on copies that LLVM keeps in real registers.
+        kinds = [scalar_type(_stored(dtype)) for dtype in dtypes]
+        self.rows = [b.stack_slot(kind) for kind in kinds] if lanes == 1 else homes
+        copies = list(zip(kinds, homes, self.rows, strict=True)) if lanes == 1 else []
+        for kind, home, row in copies:
+            b.store(b.load(home, typ=kind), row)
         self.lowering.emit(jaxpr, [])
+        for kind, home, row in copies:
+            b.store(b.load(row, typ=kind), home)
         b.ret_void()
 
     def _gpu_thread(self, function: ir.Function) -> Value:
@@ -180,13 +89,8 @@ class Kernel:
 
     def _cell(self, slot: int, dtype: np.dtype) -> tuple[Value, Any, np.dtype]:
         """Where a register is, with 8 bytes of room a lane; and its LLVM and NumPy types there."""
-        stored = np.dtype(np.int32) if dtype.kind == "b" else dtype
-        row = self.b.address(self.registers, I64(slot * self.lanes), I64)
-        return (
-            self.b.address(row, self.b.lane, scalar_type(stored)),
-            self.b.wide(scalar_type(stored)),
-            stored,
-        )
+        kind = scalar_type(_stored(dtype))
+        return self.b.address(self.rows[slot], self.b.lane, kind), self.b.wide(kind), _stored(dtype)
 
     def _store(self, address: Value, value: Value, dtype: np.dtype) -> None:
         """Stores a scalar, or the running lanes of a vector."""

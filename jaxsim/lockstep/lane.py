@@ -155,23 +155,23 @@ def for_range(
 
 
 def until_stalled(
-    step: Callable[[State, Scalar], tuple[State, Scalar]], state: State
+    step: Callable[[State], tuple[State, Scalar]], state: State, most: int
 ) -> tuple[State, Scalar]:
-    """Repeats `state, moving = step(state, moving)` until a pause is worth it.
+    """Repeats `state, moving = step(state)` until a pause is worth it, or `most` times.
 
     A lane that has stopped moving takes its steps in vain, and they must leave its state alone.
     Seeing to such lanes costs the others about a step: they pause once that much is wasted.
     """
     lanes = current()
-    patience = lanes.count(np.True_)
+    patience, steps = lanes.count(np.True_), jnp.minimum(lanes.burst, np.int32(most))
 
     def body(carry: tuple[Any, ...]) -> tuple[Any, ...]:
-        state, moving, steps, wasted = carry
-        state, moving = step(state, moving)
-        return state, moving, steps + 1, wasted + lanes.count(~moving)
+        state, _, taken, wasted = carry
+        state, moving = step(state)
+        return state, moving, taken + 1, wasted + lanes.count(~moving)
 
     start = state, np.True_, np.int32(0), np.int32(0)
-    return lanes.together(lambda c: (c[2] < lanes.burst) & (c[3] < patience), body, start)[:2]
+    return lanes.together(lambda c: (c[2] < steps) & (c[3] < patience), body, start)[:2]
 
 
 def as_index(value: Scalar) -> Scalar:

@@ -26,8 +26,9 @@ if TYPE_CHECKING:
 MOST_PAIRED = 48  # names whose covariances are kept
 
 
-def pair_count(names: int) -> int:
-    return names * (names - 1) // 2 if names <= MOST_PAIRED else 0
+def pairs(names: int) -> tuple[np.ndarray, ...]:
+    """The places of the names whose products are summed: (1, 0), (2, 0), (2, 1), ..."""
+    return np.tril_indices(names if names <= MOST_PAIRED else 0, -1)
 
 
 @record
@@ -76,7 +77,7 @@ class Statistics(Sampled):
     times: Value
     centre: Value  # (*sweep, times, names): near the mean, so that the sums do not cancel
     powers: Value  # (*sweep, times, names, 4): sums of the first four powers of value - centre
-    products: Value  # (*sweep, times, pairs): sums of products, for (1, 0), (2, 0), (2, 1), ...
+    products: Value  # (*sweep, times, pairs): sums of products, in the order of `pairs`
     reached: Value  # (*sweep, times): the chains that got there
     firings: Value  # (*sweep,), over all chains
     histograms: tuple[Histogram, ...]
@@ -183,10 +184,7 @@ class Statistics(Sampled):
             sum(math.comb(p, k) * sums[k] * by ** (p - k) for k in range(p + 1))
             for p in range(1, 5)
         ]
-        a, b = (
-            at[: self.products.shape[-1]]
-            for at in np.tril_indices(min(len(self.order), MOST_PAIRED), -1)
-        )
+        a, b = pairs(len(self.order))
         moved = by[..., a] * powers[0][..., b] + by[..., b] * sums[1][..., a]
         return xp.stack(powers, -1), self.products + moved
 

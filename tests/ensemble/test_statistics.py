@@ -49,6 +49,14 @@ def test_continuous_paths_extremes_and_own_numbers():
     assert_same_pmf(stats.pmf("P"), run.pmf("P"))
 
 
+def test_the_rate_equations():
+    options = {"method": js.ODE(), "per_chain": {"km": np.linspace(1, 9, 7)}}
+    stats = js.statistics(GENE, [1, 3], histogram=["P"], **options)
+    run = js.simulate(GENE, [1, 3], **options)
+    assert_same_answers(stats, run)
+    assert_same_pmf(stats.pmf("P"), run.pmf("P"))
+
+
 def test_many_names_and_the_vmap_engine():
     chain = js.Network([f"X{i} -> X{i + 1} @ 5" for i in range(14)], initial={"X0": 30})
     run = js.simulate(chain, [1.0], n=50, seed=0)
@@ -115,7 +123,6 @@ def test_failed_chains_make_later_answers_nan():
         (lambda: js.statistics(GENE, 1.0, seed=0, histogram=["p"]), "Did you mean 'P'"),
         (lambda: js.statistics(GENE, 1.0, seed=0, histogram={"P": 10**7}), "limit"),
         (lambda: js.statistics(GENE, 1.0, seeds=0), "Did you mean 'seed'"),
-        (lambda: js.statistics(GENE, 1.0, method=js.ODE()), "js.simulate"),
     ],
 )
 def test_mistakes(call, message):
