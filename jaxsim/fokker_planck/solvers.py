@@ -15,14 +15,14 @@ from jaxsim.master.solvers import Bounds, in_time
 from jaxsim.master.space import Space
 from jaxsim.master.starts import at_counts
 from jaxsim.master.study import Options, Point, Study, described
+from jaxsim.master.timing import timing
 from jaxsim.network import Network
 from jaxsim.network.arguments import saved_times
 from jaxsim.network.functions import Value, array_module
 from jaxsim.results.density import Density
 
-_GRIDS = {1: (32, 20_000), 2: (8, 60_000)}  # the most points a molecule, and the points aimed at
+_GRIDS = {1: (32, 8_000), 2: (8, 60_000)}  # the most points a molecule, and the points aimed at
 _MOST_POINTS = 1_000_000  # beyond which even two points a molecule are given up
-_LONG = 1e9  # a time by which the mean field has shown its range
 
 
 def _spacing(study: Study, asked: Any, t0: Value, end: Value) -> float:
@@ -47,6 +47,8 @@ def _spacing(study: Study, asked: Any, t0: Value, end: Value) -> float:
         limits = growth.around(problem, growth.scouted(problem, float(t0), float(end)))
     states = np.prod(((limits[1] - limits[0]) / 2 + 1)[free])
     most, aim = _GRIDS[dimensions := max(len(free), 1)]
+    if timing(problem.process, problem.numbers).smooth:  # many steps, each stiffer on a finer grid
+        most = 4
     least = 2 if states * 2**dimensions <= _MOST_POINTS else 1
     return float(1 / np.clip(2 ** np.floor(np.log2(aim / states) / dimensions), least, most))
 
@@ -108,7 +110,7 @@ def stationary(
     50.0
     """
     study = Study(net, options, tol=tol, bounds=bounds)
-    spacing = _spacing(study, spacing, 0.0, _LONG)
+    spacing = _spacing(study, spacing, 0.0, growth.LONG)
 
     def at_rest(problem: Problem) -> Point:
         found = equilibrium.settle(problem)

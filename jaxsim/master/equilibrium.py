@@ -62,13 +62,22 @@ def _occupation(links: Links, rates: Value, found: basins.Survey, sources: Value
     sent = flowed(held) + xp.concatenate([0 * at_pins, sources])
     stays = _stays(links, rates, going, sent)
     stays, ends = stays + held, (sent + flowed(stays)) * ~going
-    # Each pin in turn is replaced by what follows it. Its chance of not coming back is a sum,
-    # not a difference from 1 (Grassmann, Taksar and Heyman).
-    for k in range(len(pins)):
-        onward, arriving = ends[0] * (1 - at_pins[k]), (ends[1:] @ at_pins[k])[:, None]
-        visits = arriving / xp.where(pins[k] >= 0, onward.sum(), 1.0)
-        stays, ends = stays[1:] + visits * stays[0], ends[1:] * (1 - at_pins[k]) + visits * onward
-    return stays, ends * is_anchor
+
+    def eliminate(k: Value, rows: tuple) -> tuple:
+        """Replaces a pin by what follows it. Its chance of not coming back is a sum, and not a
+        difference from 1 (Grassmann, Taksar and Heyman)."""
+        (stays, ends), here = rows, xp.asarray(at_pins)[k]
+        onward, arriving = ends[k] * (1 - here), (ends @ here) * (xp.arange(len(ends)) > k)
+        visits = arriving[:, None] / xp.where(here.any(), onward.sum(), 1.0)
+        return stays + visits * stays[k], ends * (1 - here) + visits * onward
+
+    rows = stays, ends
+    if xp is np:
+        for k in range(len(pins)):
+            rows = eliminate(k, rows)
+    else:
+        rows = jax.lax.fori_loop(0, len(pins), eliminate, rows)
+    return rows[0][len(pins) :], rows[1][len(pins) :] * is_anchor
 
 
 def _edge_errors(process: Any, space: Space, rates: Value, faces: Value, p: Value) -> Value:
@@ -86,13 +95,19 @@ def _traced_limit(*arguments: Any) -> tuple:
     return _limit(*arguments)
 
 
+def _survey(space: Space, rates: Value, inner: Value, p: Value) -> basins.Survey:
+    shapes = basins.Survey(
+        space.live, space.face, np.zeros(basins.MOST_PINS, np.int32), np.zeros(())
+    )
+    return on_host(basins.survey, shapes, space.links.targets(), rates, inner, p)
+
+
 def _limit(process: Any, space: Space, rates: Value, arrived: Value, p: Value, tol: float) -> tuple:
     links, states = space.links, np.arange(space.links.size)
     xp = array_module(rates, p, space.face)
     faces = xp.where(arrived, -1, space.face)[links.targets()]
     inner = rates * (faces < 0)
-    shapes = basins.Survey(arrived, space.face, np.zeros(basins.MOST_PINS, np.int32), np.zeros(()))
-    found = on_host(basins.survey, shapes, links.targets(), rates, inner, p)
+    found = _survey(space, rates, inner, p)
     # Closed classes reflect at the limits. Elsewhere, what crosses them is lost.
     closed, anchor = found.anchor >= 0, xp.maximum(found.anchor, 0)
     used, is_anchor = xp.where(closed, inner, rates), found.anchor == states
@@ -108,10 +123,24 @@ def _limit(process: Any, space: Space, rates: Value, arrived: Value, p: Value, t
     inside = limit * space.live
     leaks = summed(xp.maximum(space.face, 0), limit * outside, space.limits.size)
     leaks = leaks + _edge_errors(process, space, rates, faces, inside)
+    if process.passage is None:
+        return inside, leaks, np.nan, found.reached, found.rounding
     is_whole = summed(anchor, closed * (rates - inner).sum(0), links.size) == 0
     traps = is_anchor & ~arrived & ~outside
     never = (traps & is_whole).any() | ((traps @ ends[1] > tol) & (leaks.sum() <= tol))
-    return inside, leaks, xp.where(never, np.inf, stays[1].sum()), found.reached, found.rounding
+    # Losing paths at the limits would cut short the rare long stays, so the wait reflects there.
+    again = _survey(space, inner, inner, p)
+    time = _occupation(links, inner, again, p[None])[0][0]
+    leaks = leaks + _edge_errors(
+        process, space, rates, faces, time / xp.maximum(time.sum(), 1e-300)
+    )
+    return (
+        inside,
+        leaks,
+        xp.where(never, np.inf, time.sum()),
+        found.reached,
+        found.rounding + again.rounding,
+    )
 
 
 def _attempt(problem: Problem, limits: np.ndarray) -> LongRun:
@@ -156,7 +185,12 @@ def why_unsteady(problem: Problem) -> str | None:
 
 
 def waiting(problem: Problem) -> LongRun:
-    return growth.grown(problem, functools.partial(_attempt, problem))
+    """For a mean passage time, in which a basin that is rarely entered may still weigh most."""
+    modes = None if problem.settings.traced else stable_states(problem)
+    if modes is not None:
+        modes = modes[:, ~problem.process.arrived(modes, problem.numbers)]
+    first = growth.around(problem, modes) if modes is not None and modes.size else None
+    return growth.grown(problem, functools.partial(_attempt, problem), first)
 
 
 def _refuse_endless(problem: Problem) -> None:
@@ -182,25 +216,28 @@ def settle(problem: Problem) -> LongRun:
     if reason := why_unsteady(problem):
         raise ModelError(f"{reason}, so there is no stationary distribution. Use js.master.solve.")
     settings = problem.settings
-    last: list[Value] = []  # the leaks of the latest attempt
+    last: list[Value] = []  # the leaks of each attempt
     if not settings.traced:
         _refuse_endless(problem)
 
     def attempt(limits: np.ndarray) -> LongRun:
         found = _attempt(problem, limits)
         if not settings.traced:
-            last[:] = [found.leaks]
+            last.append(found.leaks)
         return found
 
     # Little flux at the limits says nothing of a basin beyond them.
     modes = None if settings.traced or settings.boundary == "reflecting" else stable_states(problem)
     first = None if modes is None else growth.around(problem, modes)
+    if not settings.traced and len(problem.frame.free) > 2:  # where a wasted attempt is dear
+        course = growth.around(problem, growth.scouted(problem, 0.0, growth.LONG))
+        first = course if first is None else growth.hull(problem, first, course)
     try:
         found = growth.grown(problem, attempt, first)
     except TooLarge as refusal:
-        if not last or last[0].sum() < 0.01:
+        if len(last) < 3 or last[-1].sum() < 0.01:
             raise
-        name = problem.species[last[0].argmax() // 2]
+        name = problem.species[last[-1].argmax() // 2]
         raise TooLarge(
             f"Probability keeps moving out along {name!r}, so there may be no stationary "
             f"distribution. {refusal}"

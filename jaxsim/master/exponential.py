@@ -33,13 +33,14 @@ def work(links: Links, jumps: Value, gaps: int, bold: bool = False) -> dict[str,
     xp, size = array_module(jumps), float(links.size)
     per_state = 0.25 * len(links.shifts) if links.table is None else 2.0 * len(links.table)
     doublings = xp.log2(2 + jumps)
-    steps = 4 if bold else 30 + doublings + gaps
+    travel = 2 * xp.sqrt(xp.minimum(jumps, size / links.section))  # a peak moves its width a step
+    steps = 4 if bold else 30 + doublings + gaps + travel
     sparse = (6 if bold else 4) * (steps if bold else doublings) * factor_work(links)
     found = {
         "uniformization": gaps
         * uniformization.terms(jumps / gaps, 1e-11, xp)
         * (size * per_state + 200),
-        "implicit": steps * size * 300
+        "implicit": steps * size * 400
         if links.is_tridiagonal
         else sparse + steps * (size * 2e3 + 2e6),
     }

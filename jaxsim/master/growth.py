@@ -14,6 +14,7 @@ from jaxsim.network.functions import Value
 
 _FIRST_STATES = 4000
 _SCOUTING_CALLS = 3000
+LONG = 1e9  # a time by which the mean field has shown its range
 
 
 class Attempt(Protocol):

@@ -27,13 +27,16 @@ _MOST_STEPS = 100_000
 @functools.cache
 def _fractions() -> tuple[np.ndarray, np.ndarray]:
     """exp(z) is nearly the real part of sum(weights / (poles - z))."""
-    top = np.polynomial.Polynomial([math.comb(5, k) / math.perm(11, k) for k in range(6)])
-    bottom = np.polynomial.Polynomial(
-        [math.comb(6, k) / math.perm(11, k) * (-1) ** k for k in range(7)]
+    powers = range(6, -1, -1)
+    top = np.array([math.comb(5, k) * math.factorial(11 - k) for k in powers], np.longdouble)
+    bottom = np.array(
+        [math.comb(6, k) * math.factorial(11 - k) * (-1) ** k for k in powers], np.longdouble
     )
-    poles = bottom.roots()[bottom.roots().imag > 0]
-    poles = poles - bottom(poles) / bottom.deriv()(poles)
-    return poles, -2 * top(poles) / bottom.deriv()(poles)
+    poles, slope = np.roots(bottom.astype(float)), np.polyder(bottom)
+    poles = poles[poles.imag > 0].astype(np.clongdouble)
+    poles -= np.polyval(bottom, poles) / np.polyval(slope, poles)  # the fractions cancel, so polish
+    weights = -2 * np.polyval(top, poles) / np.polyval(slope, poles)
+    return poles.astype(complex), weights.astype(complex)
 
 
 def _sparse_solve(way: str, targets: Value, rates: Value, shifts: Value, b: Value) -> np.ndarray:
@@ -112,9 +115,11 @@ def integrate(
             return _March(
                 jnp.where(good, fine, s.p),
                 jnp.where(
-                    good, jnp.where(error < allowed / 256, jnp.maximum(2 * h, s.wish), h), h / 2
+                    good,
+                    jnp.where(error < allowed / 256 + noise / 4, jnp.maximum(2 * h, s.wish), h),
+                    h / 2,
                 ),
-                s.error + jnp.where(good, error + 1e-13, 0.0),
+                s.error + jnp.where(good, error + 4e-14, 0.0),
                 s.steps + 1,
                 s.done + part * good,
             )

@@ -40,10 +40,8 @@ def stable_states(problem: Problem) -> np.ndarray | None:
         np.isfinite(frame.ceiling[frame.free]).all()
         and np.prod(frame.ceiling[frame.free] + 1) < 1e5
     )
-    if covered:
-        return (
-            np.stack([0 * frame.ceiling, frame.ceiling], 1) if not problem.is_given.any() else None
-        )
+    if covered and not problem.is_given.any():
+        return np.stack([0 * frame.ceiling, frame.ceiling], 1)
     if _is_linear(structure):
         return None
     mean = problem.start.counts @ problem.start.weights * problem.process.unit

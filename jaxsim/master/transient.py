@@ -6,9 +6,9 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-import psutil
 
 from jaxsim.errors import SimulationError
+from jaxsim.lockstep import resources
 from jaxsim.master import growth, marching
 from jaxsim.master.events import Schedule
 from jaxsim.master.exponential import MOST_DENSE, exponential, work
@@ -96,7 +96,7 @@ def _choose(problem: Problem, space: Space, jumps: float, gaps: int, level: bool
 
 def _check_room(space: Space, times: int) -> None:
     size = 8.0 * space.links.size * times
-    if size > 1e8 and size > (free := psutil.virtual_memory().available) / 2:
+    if size > 1e8 and size > (free := resources.device_memory()) / 2:
         raise TooLarge(
             f"{space.links.size:,} states at {times:,} times would take {size / 1e9:,.1f} GB, more "
             f"than half of the {free / 1e9:,.1f} GB that is free. Save fewer times."
@@ -153,9 +153,9 @@ def _attempt(problem: Problem, kind: Timing, times: Value, t0: Value, limits: np
     *arrays, fault = found if is_traced(found) else jax.tree.map(np.asarray, found)
     course = Course(space, *arrays)
     if is_traced(fault) or settings.on_failure == "flag":
-        return course._replace(
-            error=array_module(fault.status).where(fault.status != 0, np.inf, course.error)
-        )
+        xp = array_module(fault.status, times, t0)
+        failed = (fault.status != 0) | (xp.diff(times, prepend=t0) < 0).any()
+        return course._replace(error=xp.where(failed, np.inf, course.error))
     if fault.status:
         raise SimulationError(_explain(problem, process, space, fault))
     return course

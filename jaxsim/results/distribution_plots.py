@@ -77,8 +77,9 @@ def evolution(result: Any, name: str, ax: Any) -> Any:
     (counts,), z = (result.at_index(-1) if result.sweep else result).over_range(name)
     z, order = z.reshape(len(x), -1), np.argsort(x)
     tall = _visible((z / z.max(1, keepdims=True)).max(0))
-    # A start at one count would take up the whole colour scale.
-    top = min(z.max(), 2 * np.median(z.max(1)))
+    # A spike at one or two counts, such as the start, would take up the whole colour scale.
+    broad = np.sort(z, 1)[:, -3:].min(1)
+    top = min(z.max(), 2 * np.median(broad)) if np.median(broad) > 1e-3 else z.max()
     labels = along, name, _when(result, -1) if result.sweep else ""
     return _heat(ax, np.asarray(x)[order], counts[tall], z[order, tall], top, labels)
 

@@ -98,6 +98,8 @@ def test_statistics_start_from_a_distribution():
     assert_frequency(run["X"][:, 0] == 2, 0.5)
     summed = js.statistics(net, [0.0, 1.0], n=3000, seed=0, initial=start)
     np.testing.assert_allclose(summed.mean("X"), run.mean("X"))
+    with pytest.raises(js.ModelError, match="first_chain="):
+        js.statistics(net, 1.0, n=10**13, seed=0, initial=start)
     with pytest.raises(js.ModelError, match="species are M, P"):
         js.simulate(js.models.gene_expression(), 1.0, seed=0, initial=start)
 

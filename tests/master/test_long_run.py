@@ -44,6 +44,13 @@ def test_a_far_basin_is_found():
     assert inside.mean("X") == pytest.approx(10)
 
 
+def test_a_far_basin_counts_in_a_mean_passage_time():
+    """From 1 to 0 it is sum(weights of 1 and up) / (weight of 0 * its birth rate)."""
+    weights = np.cumprod(np.where(np.arange(500) < 60, 10, 200) / np.arange(1, 501))
+    passage = first_passage(TWO_BASINS, "X <= 0", [0.0], initial={"X": 1})
+    assert passage.mean == pytest.approx(weights.sum() / 10, rel=1e-7)
+
+
 def test_the_error_shows_a_cut_tail():
     found = stationary(js.models.birth_death(), 0.5, {"X": (0, 22)})
     true = 2 * stats.poisson(10).sf(22)

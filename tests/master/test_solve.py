@@ -155,6 +155,8 @@ def test_bad_arguments(options, message):
 
 
 def test_what_is_refused():
+    with pytest.raises(js.ModelError, match="Save fewer times"):
+        solve(js.Network("0 -> X @ 1"), np.linspace(0, 1, 10**6), bounds={"X": (0, 10**6)})
     with pytest.raises(js.ModelError, match=r"states.*js\.statistics"):
         solve(js.models.vilar(), 10.0)
     with pytest.raises(js.ModelError, match="after 2' has a delay"):
