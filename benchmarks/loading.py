@@ -1,6 +1,6 @@
 """Seconds to load BioNetGen networks, against bngsim.
 
-    python benchmarks/loading.py FILE.net ...
+python benchmarks/loading.py FILE.net ...
 """
 
 import argparse

@@ -11,6 +11,7 @@ from jaxsim.ensemble import resuming
 from jaxsim.ensemble.paths import GROUPS, Paths
 from jaxsim.ensemble.progress import progress_bar
 from jaxsim.ensemble.readout import Column, columns_for, readout_for
+from jaxsim.ensemble.starts import Law
 from jaxsim.ensemble.study import Options, Study, check_room, prepare
 from jaxsim.errors import ModelError
 from jaxsim.lockstep.unstable import is_tracing
@@ -34,7 +35,7 @@ def simulate(
     save: str | Iterable[str] | None = None,
     dtype: Any = None,
     params: Mapping[str, Any] | None = None,
-    initial: Mapping[str, Any] | Final | None = None,
+    initial: Mapping[str, Any] | Final | Law | None = None,
     sweep: Mapping[str, Any] | None = None,
     per_chain: Mapping[str, Any] | None = None,
     first_chain: int = 0,
@@ -55,7 +56,8 @@ def simulate(
         save: the names to keep, which may include "max(I)" and "min(I)". By default all.
         dtype: the type of the saved counts; by default int64, or float64 for continuous methods.
         params: values to use in place of the network's.
-        initial: counts to use in place of the network's, or an earlier run's `final`.
+        initial: counts to use in place of the network's; an earlier run's `final`; or a
+            `Distribution` or `Stationary` to draw each chain's start from.
         sweep: values of parameters or initial counts; each name adds a leading axis.
         per_chain: one value of a parameter or initial count for each chain.
         first_chain: the number of the first chain, to run a study in pieces.

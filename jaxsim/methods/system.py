@@ -147,11 +147,6 @@ class System:
         return tuple(j for j, step in enumerate(reactions) if step.bursts and step.delay is None)
 
     @property
-    def has_stops(self) -> bool:
-        timed = self.stepped or self.smooth or self.laws.switches or self.windowed
-        return bool(timed or self.structure.events or self.delayed)
-
-    @property
     def species_count(self) -> int:
         return len(self.structure.species)
 

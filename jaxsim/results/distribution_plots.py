@@ -7,7 +7,7 @@ import numpy as np
 
 from jaxsim.errors import ModelError
 from jaxsim.results import plots
-from jaxsim.results.plots import _finish, _line, _points, literal
+from jaxsim.results.plots import finish, grid_points, line, literal
 
 _FAINT = 1e-4  # of the highest probability: what is left outside a picture
 
@@ -40,10 +40,10 @@ def marginals(
         shown = _visible(weights)
         if smooth and name in result.network.species and len(values) > 1:
             widths = np.convolve(np.diff(values), [0.5, 0.5])
-            _line(ax, values[shown], (weights / widths)[shown], name)
+            line(ax, values[shown], (weights / widths)[shown], name)
         else:
             plots.bars(ax, values[shown], weights[shown], name)
-    return _finish(ax, "amount", "probability per unit amount", _when(result, index))
+    return finish(ax, "amount", "probability per unit amount", _when(result, index))
 
 
 def _heat(
@@ -90,18 +90,18 @@ def swept(result: Any, names: Sequence[str], ax: Any) -> Any:
     curves: list[Any] = [np.stack([result.mean(name), *result.band(name)[:2]]) for name in names]
     ax = plots.axes(ax)
     for name, own in zip(names, curves, strict=True):
-        for place, settings in _points(others):
+        for place, settings in grid_points(others):
             mean, *band = own[:, *place]
-            colour = _line(
+            colour = line(
                 ax, x, mean, ", ".join([name, *settings]), marker="o" if len(x) < 12 else None
             )
             ax.fill_between(x, *band, color=colour, alpha=0.18, linewidth=0)
-    return _finish(ax, along, "stationary amount", "mean, 5 to 95%")
+    return finish(ax, along, "stationary amount", "mean, 5 to 95%")
 
 
 def arrivals(arrival: Any, ax: Any) -> Any:
     ax = plots.axes(ax)
-    for place, settings in _points(list(arrival.sweep.items())):
-        _line(ax, arrival.times, arrival.cdf[place], ", ".join(settings) or arrival.condition)
+    for place, settings in grid_points(list(arrival.sweep.items())):
+        line(ax, arrival.times, arrival.cdf[place], ", ".join(settings) or arrival.condition)
     title = literal(arrival.condition) if arrival.sweep else ""
-    return _finish(ax, "time", "probability of having arrived", title)
+    return finish(ax, "time", "probability of having arrived", title)

@@ -32,13 +32,13 @@ def axes(ax: Any) -> Any:
     return plt.subplots(layout="constrained")[1]
 
 
-def _line(ax: Any, x: Any, y: Any, label: str, **style: Any) -> Any:
-    drawn = sum(not line.get_label().startswith("_") for line in ax.lines)
+def line(ax: Any, x: Any, y: Any, label: str, **style: Any) -> Any:
+    drawn = sum(not own.get_label().startswith("_") for own in ax.lines)
     dashes = _DASHES[drawn % len(_DASHES)]
     return ax.plot(x, y, dashes, label=literal(label), **style)[0].get_color()
 
 
-def _finish(ax: Any, x: str, y: str, note: str) -> Any:
+def finish(ax: Any, x: str, y: str, note: str) -> Any:
     ax.set(xlabel=literal(x), ylabel=y)
     ax.legend(title=note, fontsize="small", title_fontsize="small")
     return ax
@@ -51,15 +51,15 @@ def course(result: Any, names: Sequence[str], ax: Any) -> Any:
     for name, (low, high, _) in zip(names, bands, strict=True):
         curves: Any = np.stack([result.mean(name), low, high])
         curves = curves[..., -1] if result.sweep else curves
-        for place, settings in _points(others):
+        for place, settings in grid_points(others):
             mean, *band = curves[:, *place]
             marker = "o" if len(x) < 12 else None
-            colour = _line(ax, x, mean, ", ".join([name, *settings]), marker=marker, zorder=3)
+            colour = line(ax, x, mean, ", ".join([name, *settings]), marker=marker, zorder=3)
             ax.fill_between(x, *band, color=colour, alpha=0.18, linewidth=0)
         for path in () if result.sweep else result.examples(name):
             ax.plot(x, path, color=colour, alpha=0.45, linewidth=0.5, drawstyle="steps-post")
     amount = f"amount at t = {times[-1]:g}" if result.sweep else "amount"
-    return _finish(ax, along, amount, f"mean, {bands[0][2]}" if bands else "")
+    return finish(ax, along, amount, f"mean, {bands[0][2]}" if bands else "")
 
 
 def histogram(result: Any, names: Sequence[str], time: float | None, ax: Any) -> Any:
@@ -74,7 +74,7 @@ def histogram(result: Any, names: Sequence[str], time: float | None, ax: Any) ->
     for name, (values, weights) in zip(names, distributions, strict=True):
         known = np.isfinite(values)
         bars(ax, values[known], weights[known], name)
-    return _finish(ax, "amount", "probability per unit amount", f"t = {times[index]:g}")
+    return finish(ax, "amount", "probability per unit amount", f"t = {times[index]:g}")
 
 
 def bars(ax: Any, values: np.ndarray, weights: np.ndarray, label: str) -> None:
@@ -90,20 +90,20 @@ def staircase(trace: Any, names: Sequence[str], ax: Any) -> Any:
     paths = [trace[name] for name in names]
     ax, times = axes(ax), np.append(trace.times, trace.t_end)
     for name, path in zip(names, paths, strict=True):
-        _line(ax, times, np.append(path, path[-1]), name, drawstyle="steps-post", linewidth=1)
-    return _finish(ax, "time", "amount", "")
+        line(ax, times, np.append(path, path[-1]), name, drawstyle="steps-post", linewidth=1)
+    return finish(ax, "time", "amount", "")
 
 
 def arrivals(passage: Any, ax: Any) -> Any:
     ax, times = axes(ax), np.linspace(passage.origin.t0, passage.t_max, 400)
     curves = np.asarray(passage.cdf(times))
-    for place, settings in _points(list(passage.sweep.items())):
-        _line(ax, times, curves[place], ", ".join(settings) or passage.condition)
+    for place, settings in grid_points(list(passage.sweep.items())):
+        line(ax, times, curves[place], ", ".join(settings) or passage.condition)
     title = literal(passage.condition) if passage.sweep else ""
-    return _finish(ax, "time", "probability of having arrived", title)
+    return finish(ax, "time", "probability of having arrived", title)
 
 
-def _points(swept: Sequence[tuple[str, Any]]) -> Iterator[tuple[tuple[int, ...], list[str]]]:
+def grid_points(swept: Sequence[tuple[str, Any]]) -> Iterator[tuple[tuple[int, ...], list[str]]]:
     """Each point of a grid, with words for it."""
     for place in itertools.product(*(range(len(values)) for _, values in swept)):
         yield place, [f"{axis} = {at[i]:g}" for (axis, at), i in zip(swept, place, strict=True)]

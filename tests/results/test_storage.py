@@ -56,6 +56,16 @@ def test_files_of_format_1_open():
     assert ode["X"][0, 1] == pytest.approx(10 * (1 - np.exp(-1)))
 
 
+def test_distributions_of_format_1_open():
+    """Birth and death with k = 2 from X = 0: Poisson, with the first birth after a wait of 1/2."""
+    law, arrival, density = (
+        js.open(SAVED / f"{kind}.nc") for kind in ("law", "arrival", "density")
+    )
+    assert law.pmf("X")[-1, 0] == pytest.approx(np.exp(-2 * (1 - np.exp(-1))))
+    assert arrival.mean == pytest.approx(0.5)
+    assert np.trapezoid(density.density("X"), density.grid("X")) == pytest.approx(1, abs=0.01)
+
+
 def test_a_file_is_plain_netcdf_and_the_run_goes_on_from_it(tmp_path):
     run = js.simulate(NET, [1.0], n=9, seed=5, params={"b": 4})
     run.save(tmp_path / "run.nc")
