@@ -183,6 +183,8 @@ def inputs(
 
     memory = {name: rows(array) for name, array in final.memory.items()}
     fits = {name for name, own in layout(system) if (name, own) in final.layout}
+    if "events" in memory and memory["events"].shape[-1] != _event_width(system.structure):
+        fits.discard("events")  # they read alike, but keep other things while pending
     if "pending" in memory and "pending" not in fits:
         raise ModelError(
             "The run left delayed reactions under way that this network does not have."

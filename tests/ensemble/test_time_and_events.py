@@ -91,7 +91,7 @@ DELAYED = js.Network(
 )
 
 
-@pytest.mark.parametrize("method", [*EXACT, js.TauLeap(), js.Langevin(0.1)], ids=repr)
+@pytest.mark.parametrize("method", [*EXACT, js.TauLeap(), js.Langevin(0.1), js.Hybrid()], ids=repr)
 def test_delays_and_bursts(method):
     run = js.simulate(DELAYED, [1.99, 4.0], n=10_000, seed=0, method=method)
     assert (run["G"] == 1).all()
@@ -101,6 +101,12 @@ def test_delays_and_bursts(method):
     assert_mean(run["B"][:, 1], 10 * (1 - np.exp(-1)))
     assert_moments(run["P"][:, 1], 8 * 4, 8 * 36)
     assert_moments(run["Q"][:, 1], 6 * 4, 6 * 36)
+
+
+def test_delays_and_bursts_under_the_naive_scheme():
+    run = js.simulate(DELAYED, [4.0], n=2000, seed=0, method=js.FixedStep(0.001))
+    assert_mean(run["B"], 10 * (1 - np.exp(-1)))
+    assert_mean(run["Q"], 6 * 4)
 
 
 @pytest.mark.parametrize("net", [EVENTFUL, DELAYED], ids=["events", "delays"])
