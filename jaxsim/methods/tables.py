@@ -131,7 +131,7 @@ def tabulate(
         {species[name]: amount for name, amount in immediate_change(step).items()}
         for step in structure.reactions
     ]
-    arrays = {
+    arrays: dict[str, np.ndarray] = {
         "law": np.array(records or [(0,) * 4], np.int32).ravel(),
         "law.factor": np.array([*factors, 0.0]),
         "law.entries": np.array(entries, np.int32),
