@@ -257,6 +257,7 @@ FUNCTIONS: dict[str, Callable[..., Scalar]] = {
     "pow": power,
     "rem": remainder,
     "exp2": lambda x: power(jnp.float64(2), x),
+    "one_minus_square": lambda x: (1.0 + x) * (1.0 - x),
     "rsqrt": lambda x: 1.0 / jnp.sqrt(x),
     "cbrt": lambda x: _with_sign(exp(log(jnp.abs(x)) / 3), x),
     "logistic": lambda x: 1.0 / (1.0 + exp(-x)),

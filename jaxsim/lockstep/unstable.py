@@ -1,5 +1,6 @@
 """Every JAX name that is experimental, private, or differs between the releases we support."""
 
+import functools
 from typing import Any
 
 import jax
@@ -28,6 +29,10 @@ def opened(jaxpr: Jaxpr) -> tuple[Jaxpr, list[Any]]:
 def called_jaxpr(equation: Equation) -> Jaxpr | None:
     """The body of an equation that merely calls one: jit, checkpoint, custom derivatives."""
     name = equation.primitive.name
+    if name == "call_hi_primitive":  # such as searchsorted, which JAX expands only when compiling
+        expand = functools.partial(equation.primitive.to_lojax, **equation.params)
+        avals = [var.aval for var in equation.invars]
+        return jax.make_jaxpr(expand)(*[jax.ShapeDtypeStruct(a.shape, a.dtype) for a in avals])
     if name in ("jit", "closed_call", "core_call", "eval_jaxpr") or name.startswith(
         ("custom_jvp", "custom_vjp", "remat", "checkpoint")
     ):

@@ -10,7 +10,7 @@ from jax import lax
 from lockstep_support import apply
 
 import jaxsim as js
-from jaxsim.lockstep import arrays, elementary, elementwise
+from jaxsim.lockstep import arrays, elementary, elementwise, unstable
 
 rng = np.random.default_rng(0)
 SPECIAL = [0.0, 0.5, 1.0, 1.5, 2.0, 2.5, 3.0, 64.0, 65.0, 709.0, 711.0, 2.0**31, 2.0**53, 2.0**63]
@@ -105,7 +105,7 @@ def test_operations_on_truth_values():
     agree(logic, *pairs(np.array([0, 1]), np.array([1])))
 
 
-UNARY = sorted(set(elementary.FUNCTIONS) - {"pow", "rem", "atan2"})
+UNARY = sorted((set(elementary.FUNCTIONS) & set(dir(lax))) - {"pow", "rem", "atan2"})
 
 
 @pytest.mark.parametrize("name", UNARY)
@@ -176,7 +176,8 @@ def test_these_tests_reach_every_rule():
     def primitives(jaxpr):
         for equation in getattr(jaxpr, "jaxpr", jaxpr).eqns:
             yield equation.primitive.name
-            for inner in jax.extend.core.jaxprs_in_params(equation.params):
+            expanded = filter(None, [unstable.called_jaxpr(equation)])
+            for inner in (*expanded, *jax.extend.core.jaxprs_in_params(equation.params)):
                 yield from primitives(inner)
 
     cases = [(exact_reals, 1.0, 1.0), (whole_numbers, 1, 1), (shapes, 1.0, 1), (lax.sqrt, 1.0)]
