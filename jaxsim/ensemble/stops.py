@@ -17,7 +17,7 @@ from jaxsim.methods.system import MAX_COUNT, Line, Position, Setting, System
 from jaxsim.network.event_queue import EventQueue
 from jaxsim.network.functions import array_module
 from jaxsim.network.rates import Scope
-from jaxsim.network.switches import beyond, just_after
+from jaxsim.network.switches import beyond, earliest, just_after
 from jaxsim.results.status import Status
 
 EVENT_FAULTS = 16  # a failed event's detail is its number times this, plus the queue's status
@@ -66,14 +66,7 @@ def follow_inputs(
         lines=tuple(lines[len(system.stepped) :]),
         since=beyond(t),
     )
-    return setting, _earliest([end for _, end in pieces])
-
-
-def _earliest(times: list[Scalar]) -> Scalar:
-    first: Scalar = np.float64(np.inf)
-    for time in times:
-        first = jnp.where(time < first, time, first)
-    return first
+    return setting, earliest([end for _, end in pieces])
 
 
 def _run_events(system: System, queue: EventQueue, state: State) -> State:
@@ -125,7 +118,7 @@ def make_stop(
     horizons.append(queue.next_time(state.events, scope))
     for switch in map(scope.number, system.laws.switches):
         horizons.append(jnp.where(switch >= setting.since, switch, np.inf))
-    horizon = _earliest(horizons)
+    horizon = earliest(horizons)
 
     steady = Kinetics(system, setting).hoisted_parts(system.laws.steady, t)
     kinetics = Kinetics(system, setting._replace(steady=steady))

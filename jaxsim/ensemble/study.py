@@ -17,7 +17,7 @@ from jaxsim.ensemble.driver import Driver
 from jaxsim.ensemble.progress import Progress
 from jaxsim.ensemble.state import Observer
 from jaxsim.ensemble.stops import snapped
-from jaxsim.errors import ModelError, suggest
+from jaxsim.errors import ModelError
 from jaxsim.lockstep import resources
 from jaxsim.lockstep.random import key_for, key_words
 from jaxsim.lockstep.unstable import is_tracing
@@ -25,7 +25,14 @@ from jaxsim.methods import Direct, Rejection
 from jaxsim.methods.method import Method
 from jaxsim.methods.system import System, tree_shape
 from jaxsim.network import Interpolated, Network, Steps
-from jaxsim.network.arguments import Grid, check_inputs, check_network, make_grid, saved_times
+from jaxsim.network.arguments import (
+    Grid,
+    check_inputs,
+    check_network,
+    given_options,
+    make_grid,
+    saved_times,
+)
 from jaxsim.network.expression import Expression, show_number
 from jaxsim.network.functions import Value, array_module
 from jaxsim.network.inputs import Input, as_floats, is_traced
@@ -259,9 +266,7 @@ def _resumed_grid(network: Network, final: Final, grid: Grid, overridden: set[st
 
 def prepare(network: Any, times: Any, options: Mapping[str, Any], sampler: str = "") -> Study:
     """`sampler` names the calling function, if it takes only random methods."""
-    for name in options.keys() - Options.__annotations__.keys():
-        raise ModelError(f"There is no argument {name!r}. {suggest(name, Options.__annotations__)}")
-    given = {name: value for name, value in options.items() if value is not None}
+    given = given_options(options, Options.__annotations__)
     check_network(network)
     method = given.get("method") or default_method(network)
     if not isinstance(method, Method | ODE):

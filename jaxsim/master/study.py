@@ -9,14 +9,13 @@ from typing import Any, TypedDict
 import jax
 import numpy as np
 
-from jaxsim.errors import ModelError, suggest
 from jaxsim.lockstep.unstable import is_tracing
 from jaxsim.master import factors
 from jaxsim.master.equilibrium import settle
 from jaxsim.master.problem import Problem, Settings
 from jaxsim.master.starts import Start, Stationary, at_counts, spread
 from jaxsim.network import Network
-from jaxsim.network.arguments import check_network, make_grid
+from jaxsim.network.arguments import check_network, given_options, make_grid
 from jaxsim.network.functions import Value, array_module
 from jaxsim.network.inputs import is_traced
 from jaxsim.results.distribution import Distribution, Projection
@@ -42,11 +41,7 @@ class Study:
     def __init__(
         self, network: Any, options: Mapping[str, Any], *traceable: Any, **settings: Any
     ) -> None:
-        for name in options.keys() - Options.__annotations__.keys():
-            raise ModelError(
-                f"There is no argument {name!r}. {suggest(name, Options.__annotations__)}"
-            )
-        given = {name: value for name, value in options.items() if value is not None}
+        given = given_options(options, Options.__annotations__)
         params, initial, sweep = (given.pop(name, None) for name in ("params", "initial", "sweep"))
         self.start = initial if isinstance(initial, Distribution | Stationary) else None
         network = check_network(network)

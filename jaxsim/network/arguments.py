@@ -1,7 +1,7 @@
 """The arguments that every solver shares: times, and grids of values."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
 import jax
@@ -28,6 +28,13 @@ def check_network(network: Any) -> Network:
             "Make one with js.Network(...), js.load(path) or js.models.NAME()."
         )
     return network
+
+
+def given_options(options: Mapping[str, Any], known: Collection[str]) -> dict[str, Any]:
+    """The keyword arguments that are not None. An unknown one is refused."""
+    for name in options.keys() - set(known):
+        raise ModelError(f"There is no argument {name!r}. {suggest(name, known)}")
+    return {name: value for name, value in options.items() if value is not None}
 
 
 def saved_times(times: Any, t0: Any) -> tuple[Value, Value]:

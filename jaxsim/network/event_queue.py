@@ -25,7 +25,7 @@ from jaxsim.network.expression import Call, walk
 from jaxsim.network.functions import RANDOM, Value
 from jaxsim.network.rates import Scope
 from jaxsim.network.structure import Structure
-from jaxsim.network.switches import beyond, just_after, switch_times
+from jaxsim.network.switches import beyond, earliest, just_after, switch_times
 
 __all__ = ["EventQueue", "Settled", "just_after", "switch_times"]
 
@@ -135,7 +135,7 @@ class EventQueue:
     def next_time(self, state: State, scope: Scope) -> Value:
         """When to settle next, or inf: a timed event, the end of a delay, or a time that a trigger
         compares bare `t` with (and a moment later, for `t > T`). Call it after settling."""
-        times = [jnp.float64(jnp.inf)]
+        times = []
         for event, (mark, pending) in zip(self.events, state, strict=True):
             if event.when is None:
                 times.append(_timed(event, mark, scope))
@@ -144,7 +144,7 @@ class EventQueue:
         for time in map(scope.number, self._switches):
             later = jnp.where(beyond(time) > scope.t, beyond(time), jnp.inf)
             times.append(jnp.where(time > scope.t, time, later))
-        return functools.reduce(lambda a, b: jnp.where(b < a, b, a), times)
+        return jnp.asarray(earliest(times))
 
     def truths(self, scope: Scope) -> tuple[Value, ...]:
         """Each of `triggers`, the conditions of the `when` events, as it is now."""

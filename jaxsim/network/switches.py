@@ -2,6 +2,9 @@
 
 from collections.abc import Iterable
 
+import jax.numpy as jnp
+import numpy as np
+
 from jaxsim.network.expression import TIME, Call, Expression, Symbol
 from jaxsim.network.functions import Value, array_module
 from jaxsim.network.structure import Structure
@@ -18,6 +21,14 @@ def just_after(t: Value) -> Value:
 def beyond(t: Value) -> Value:
     """A time hardly later than `t`, yet too late to count as it: where `time > t` turns true."""
     return t + array_module(t).maximum(4 * _ROUNDING * abs(t), 1e-200)
+
+
+def earliest(times: Iterable[Value]) -> Value:
+    """The least of some traced times, passing over NaN; inf if there are none."""
+    first: Value = np.float64(np.inf)
+    for time in times:
+        first = jnp.where(time < first, time, first)
+    return first
 
 
 def switch_times(

@@ -7,7 +7,7 @@ import numpy as np
 from jaxsim.errors import ModelError
 from jaxsim.network.functions import Value
 from jaxsim.network.inputs import is_traced
-from jaxsim.results import distribution_plots
+from jaxsim.results import plots
 from jaxsim.results.result import Origin, Outcome, record, static
 
 if TYPE_CHECKING:
@@ -41,7 +41,7 @@ class Arrival(Outcome):
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         """The probability of having arrived, against time."""
-        return distribution_plots.arrivals(self, ax)
+        return plots.arrivals(self, self.times, self.cdf, ax)
 
     def to_xarray(self) -> "xarray.Dataset":
         return self._dataset(

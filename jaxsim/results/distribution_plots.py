@@ -7,7 +7,7 @@ import numpy as np
 
 from jaxsim.errors import ModelError
 from jaxsim.results import plots
-from jaxsim.results.plots import finish, grid_points, line, literal
+from jaxsim.results.plots import finish, line, literal
 
 _FAINT = 1e-4  # of the highest probability: what is left outside a picture
 
@@ -90,18 +90,5 @@ def swept(result: Any, names: Sequence[str], ax: Any) -> Any:
     curves: list[Any] = [np.stack([result.mean(name), *result.band(name)[:2]]) for name in names]
     ax = plots.axes(ax)
     for name, own in zip(names, curves, strict=True):
-        for place, settings in grid_points(others):
-            mean, *band = own[:, *place]
-            colour = line(
-                ax, x, mean, ", ".join([name, *settings]), marker="o" if len(x) < 12 else None
-            )
-            ax.fill_between(x, *band, color=colour, alpha=0.18, linewidth=0)
+        plots.banded(ax, x, own, name, others)
     return finish(ax, along, "stationary amount", "mean, 5 to 95%")
-
-
-def arrivals(arrival: Any, ax: Any) -> Any:
-    ax = plots.axes(ax)
-    for place, settings in grid_points(list(arrival.sweep.items())):
-        line(ax, arrival.times, arrival.cdf[place], ", ".join(settings) or arrival.condition)
-    title = literal(arrival.condition) if arrival.sweep else ""
-    return finish(ax, "time", "probability of having arrived", title)

@@ -83,7 +83,8 @@ class FirstPassage(Outcome):
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         """The probability of having arrived, against time."""
-        return plots.arrivals(self, ax)
+        times = np.linspace(self.origin.t0, self.t_max, 400)
+        return plots.arrivals(self, times, self.cdf(times), ax)
 
     def to_xarray(self) -> "xarray.Dataset":
         species = {name: self.state[name] for name in self.state.species}

@@ -44,6 +44,18 @@ def finish(ax: Any, x: str, y: str, note: str) -> Any:
     return ax
 
 
+def banded(
+    ax: Any, x: Any, curves: Any, name: str, swept: Sequence[tuple[str, Any]], **style: Any
+) -> Any:
+    """`curves` is a mean and its band's two edges, at each point of `swept`. Returns the colour."""
+    for place, settings in grid_points(swept):
+        mean, *band = curves[:, *place]
+        marker = "o" if len(x) < 12 else None
+        colour = line(ax, x, mean, ", ".join([name, *settings]), marker=marker, **style)
+        ax.fill_between(x, *band, color=colour, alpha=0.18, linewidth=0)
+    return colour
+
+
 def course(result: Any, names: Sequence[str], ax: Any) -> Any:
     bands = [result.band(name) for name in names]
     ax, times = axes(ax), np.asarray(result.times)
@@ -51,11 +63,7 @@ def course(result: Any, names: Sequence[str], ax: Any) -> Any:
     for name, (low, high, _) in zip(names, bands, strict=True):
         curves: Any = np.stack([result.mean(name), low, high])
         curves = curves[..., -1] if result.sweep else curves
-        for place, settings in grid_points(others):
-            mean, *band = curves[:, *place]
-            marker = "o" if len(x) < 12 else None
-            colour = line(ax, x, mean, ", ".join([name, *settings]), marker=marker, zorder=3)
-            ax.fill_between(x, *band, color=colour, alpha=0.18, linewidth=0)
+        colour = banded(ax, x, curves, name, others, zorder=3)
         for path in () if result.sweep else result.examples(name):
             ax.plot(x, path, color=colour, alpha=0.45, linewidth=0.5, drawstyle="steps-post")
     amount = f"amount at t = {times[-1]:g}" if result.sweep else "amount"
@@ -94,9 +102,8 @@ def staircase(trace: Any, names: Sequence[str], ax: Any) -> Any:
     return finish(ax, "time", "amount", "")
 
 
-def arrivals(passage: Any, ax: Any) -> Any:
-    ax, times = axes(ax), np.linspace(passage.origin.t0, passage.t_max, 400)
-    curves = np.asarray(passage.cdf(times))
+def arrivals(passage: Any, times: Any, cdf: Any, ax: Any) -> Any:
+    ax, curves = axes(ax), np.asarray(cdf)
     for place, settings in grid_points(list(passage.sweep.items())):
         line(ax, times, curves[place], ", ".join(settings) or passage.condition)
     title = literal(passage.condition) if passage.sweep else ""
