@@ -2,10 +2,13 @@
 
 import jax
 
-from jaxsim import fokker_planck, master, models, ode
+from jaxsim import fokker_planck, master, metropolis, models, moments, ode, switching
 from jaxsim.ensemble import first_passage, simulate, statistics, trace
 from jaxsim.errors import EngineWarning, ModelError, SimulationError
 from jaxsim.formats import load
+from jaxsim.inference.bayes import *  # noqa: F403
+from jaxsim.inference.fitting import *  # noqa: F403
+from jaxsim.inference.gradients import *  # noqa: F403
 from jaxsim.master import Stationary
 from jaxsim.methods import (
     Direct,
@@ -67,10 +70,13 @@ __all__ = [
     "fokker_planck",
     "load",
     "master",
+    "metropolis",
     "models",
+    "moments",
     "ode",
     "open",
     "simulate",
     "statistics",
+    "switching",
     "trace",
 ]

@@ -38,6 +38,7 @@ def test_pages(page):
     run_in_order(re.findall(r"```python\n(.*?)```", text, re.DOTALL), page)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:FigureCanvasAgg")
 @pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda path: path.name)
 def test_notebooks(path):

@@ -1,0 +1,1 @@
+"""Gradients of expectations, likelihoods, and fitting."""

@@ -1,0 +1,1 @@
+"""Moment equations and their closures."""

@@ -1,0 +1,1 @@
+"""Switching rates and rare events."""
