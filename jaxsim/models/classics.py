@@ -78,33 +78,37 @@ def sir(**values: Any) -> Network:
     return Network(lines, {"beta": 0.003, "nu": 1.0}, {"S": 1000, "I": 1}).with_values(values)
 
 
-def vilar(**values: Any) -> Network:
-    """The genetic oscillator of Vilar, Kueh, Barkai and Leibler (2002), with time in hours.
+def michaelis_menten(**values: Any) -> Network:
+    """An enzyme E that turns substrate S into product P, through the complex C.
 
-    An activator A binds its own gene (Da, bound Dpa) and that of a repressor R (Dr, Dpr), which
-    captures it in the complex C. Ma and Mr are the two mRNAs.
+    The product turns back into substrate at rate k4, so that there is a stationary law to test
+    moment closures on; `k4=0` gives the textbook's one-way reaction. The values are our choice.
 
-    >>> len(js.models.vilar().reactions)
-    16
+    >>> js.models.michaelis_menten(k4=0.0, S=300).species
+    ('S', 'E', 'C', 'P')
     """
     lines = """
-        Da + A <-> Dpa   @ gamma_a, theta_a
-        Dr + A <-> Dpr   @ gamma_r, theta_r
-        Da -> Da + Ma    @ alpha_a
-        Dr -> Dr + Mr    @ alpha_r
-        Dpa -> Dpa + Ma  @ alpha_pa
-        Dpr -> Dpr + Mr  @ alpha_pr
-        Ma -> Ma + A     @ beta_a
-        Mr -> Mr + R     @ beta_r
-        A + R -> C       @ gamma_c
-        C -> R           @ delta_a
-        Ma -> 0          @ delta_ma
-        Mr -> 0          @ delta_mr
-        A -> 0           @ delta_a
-        R -> 0           @ delta_r
+        S + E <-> C  @ k1, k2
+        C -> E + P   @ k3
+        P -> S       @ k4
     """
-    binding = {"gamma_a": 1.0, "theta_a": 50.0, "gamma_r": 1.0, "theta_r": 100.0, "gamma_c": 2.0}
-    making = {"alpha_a": 50.0, "alpha_r": 0.01, "alpha_pa": 500.0, "alpha_pr": 50.0}
-    making |= {"beta_a": 50.0, "beta_r": 5.0}
-    decay = {"delta_a": 1.0, "delta_r": 0.2, "delta_ma": 10.0, "delta_mr": 0.5}
-    return Network(lines, binding | making | decay, {"Da": 1, "Dr": 1}).with_values(values)
+    params = {"k1": 0.2, "k2": 1.0, "k3": 1.0, "k4": 1.0}
+    return Network(lines, params, {"S": 10, "E": 10}).with_values(values)
+
+
+def lotka_volterra(**values: Any) -> Network:
+    """Predators and their prey, which cycle about 1,000 of each with a period near 6.4.
+
+    The values are our choice. Noise widens the cycles until, after a hundred or more, one species
+    dies out. If that is the predator, the prey multiply without bound and the chain fails.
+
+    >>> js.models.lotka_volterra().initial
+    {'Prey': 1000.0, 'Predator': 500.0}
+    """
+    lines = """
+        Prey -> 2 Prey                 @ birth
+        Prey + Predator -> 2 Predator  @ predation
+        Predator -> 0                  @ death
+    """
+    params = {"birth": 1.0, "predation": 0.001, "death": 1.0}
+    return Network(lines, params, {"Prey": 1000, "Predator": 500}).with_values(values)
