@@ -1,6 +1,6 @@
 """Ready-made networks. Each takes values for its parameters or initial counts by name."""
 
-from jaxsim.models.circuits import repressilator, toggle_switch, vilar
+from jaxsim.models.circuits import repressilator, toggle_switch, vilar, yeast_switch
 from jaxsim.models.classics import (
     birth_death,
     gene_expression,
@@ -10,10 +10,13 @@ from jaxsim.models.classics import (
     sir,
     telegraph,
 )
+from jaxsim.models.lac import lac_operon, lac_tmg
 
 __all__ = [
     "birth_death",
     "gene_expression",
+    "lac_operon",
+    "lac_tmg",
     "lotka_volterra",
     "michaelis_menten",
     "repressilator",
@@ -22,4 +25,5 @@ __all__ = [
     "telegraph",
     "toggle_switch",
     "vilar",
+    "yeast_switch",
 ]

@@ -29,6 +29,37 @@ def toggle_switch(**values: Any) -> Network:
     return Network(lines, params, {"Dx": 1, "Cy": 1, "X": 300, "Y": 200}).with_values(values)
 
 
+def yeast_switch(**values: Any) -> Network:
+    """GFP and CFP in mutual inhibition, driven by galactose (GAL) and methionine (METH).
+
+    GAL turns on the transcription of GFP's mRNA, METH turns off that of CFP's, and each protein
+    blocks the other's translation. With both inputs GFP wins, and with neither CFP. With GAL alone
+    the switch is bistable: it keeps its state, and from the start CFP wins, being translated
+    faster. `remove_GFP` and `remove_CFP` are rates of active removal, which may vary in time like
+    the inputs.
+
+    The equations and values are our choice, with time in minutes and 1 as an input's full dose.
+
+    >>> js.models.yeast_switch(METH=js.Steps({0: 1.0, 300: 0.0})).initial
+    {'M_GFP': 1.0, 'GFP': 1.0, 'M_CFP': 1.0, 'CFP': 1.0}
+    """
+    lines = """
+        0 -> M_GFP            @ lambda1*hill(GAL, K1, n)
+        M_GFP -> M_GFP + GFP  @ lambda2*repress(CFP, K2, n)
+        0 -> M_CFP            @ lambda3*repress(METH, K3, n)
+        M_CFP -> M_CFP + CFP  @ lambda4*repress(GFP, K4, n)
+        M_GFP -> 0            @ gm
+        M_CFP -> 0            @ gm
+        GFP -> 0              @ gp + remove_GFP
+        CFP -> 0              @ gp + remove_CFP
+    """
+    params = {"GAL": 1.0, "METH": 1.0, "remove_GFP": 0.0, "remove_CFP": 0.0}
+    params |= {"lambda1": 1.0, "lambda2": 0.5, "lambda3": 1.0, "lambda4": 0.8}
+    params |= {"K1": 0.1, "K2": 50.0, "K3": 0.1, "K4": 50.0, "n": 2.0, "gm": 0.1, "gp": 0.005}
+    initial = dict.fromkeys(["M_GFP", "GFP", "M_CFP", "CFP"], 1)
+    return Network(lines, params, initial).with_values(values)
+
+
 def repressilator(**values: Any) -> Network:
     """Elowitz and Leibler's (2000) ring of three repressors, with time in minutes.
 
