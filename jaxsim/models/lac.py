@@ -1,5 +1,6 @@
 """The lac operon of E. coli, induced by lactose or by its analogue TMG."""
 
+from collections.abc import Iterable
 from typing import Any
 
 from jaxsim.network import Network
@@ -36,14 +37,15 @@ def lac_operon(**values: Any) -> Network:
     The mRNA M makes β-galactosidase B and permease P. P carries lactose L in from outside (L_e),
     and B turns it into allolactose A, which lifts the repression of M.
 
-    Parameters are in mM and minutes, with the values of BioModels entry BIOMD0000000065. Species
-    are counts: `omega` molecules make 1 mM (our choice is a cell of 1 fL), and the observables
-    `M_mM`, `B_mM` and so on are concentrations. The paper's three delays are left out but for the
-    dilution during them, which keeps its steady states.
+    The constants are those of BioModels entry BIOMD0000000065, in mM and minutes. Its three delays
+    are left out but for the dilution during them, which keeps its steady states. Species are
+    counts: `omega` molecules make 1 mM, and the observables `M_mM`, `B_mM` and so on are
+    concentrations. Our choices are a cell of 1 fL, which starts empty, in L_e = 0.04.
 
-    An induced cell fires 1e7 reactions a minute: use `js.ODE()`, or `js.Hybrid(["A", "L", "P"])`.
+    An induced cell fires millions of reactions a minute: use `js.ODE()`, or
+    `js.Hybrid(["P", "L", "A"])`.
 
-    >>> js.models.lac_operon(L_e=0.04).species
+    >>> js.models.lac_operon(L_e=0.08).species
     ('M', 'B', 'P', 'L', 'A')
     """
     sugar = """
@@ -54,11 +56,10 @@ def lac_operon(**values: Any) -> Network:
         L -> 0              @ gamma_L + mu
         A -> 0              @ gamma_A + mu
     """
-    params = {"L_e": 0.08, "omega": _MOLECULES_PER_MM_IN_A_FEMTOLITRE}
+    params = {"L_e": 0.04, "omega": _MOLECULES_PER_MM_IN_A_FEMTOLITRE}
     params |= {"alpha_L": 2880.0, "K_Le": 0.26, "beta_L1": 2650.0, "K_L1": 1.81, "gamma_L": 0.0}
     params |= {"alpha_A": 17600.0, "K_L": 0.97, "beta_A": 21500.0, "K_A": 1.95, "gamma_A": 0.52}
-    start = {"M": 6.26e-4, "B": 0.0, "P": 0.0149, "L": 0.372, "A": 0.038}
-    return _operon("A", sugar, params, start).with_values(values)
+    return _operon("A", sugar, params, "MBPLA").with_values(values)
 
 
 def lac_tmg(**values: Any) -> Network:
@@ -68,7 +69,7 @@ def lac_tmg(**values: Any) -> Network:
     The outline is that of Halász, Julius, Kumar and Pappas (2007); the equations and values are our
     choice. They are those of `lac_operon`, in the same units, with T carried in like lactose and
     acting and leaking away like allolactose. Export is five times weaker, which makes it bistable
-    for T_e from 0.0069 to 0.0152 mM. The cell holds 0.1 fL, and starts empty and so uninduced.
+    for T_e from 0.0069 to 0.0152 mM. The cell holds 0.1 fL, and starts empty.
 
     Its noise comes from the few mRNAs, which suits `js.Hybrid(["B", "P", "T"])`.
 
@@ -80,17 +81,13 @@ def lac_tmg(**values: Any) -> Network:
         export: T -> 0  ; beta_T*P*T/(K_T*omega + T)
         T -> 0          @ gamma_T + mu
     """
-    params = {"T_e": 0.0075, "omega": 0.1 * _MOLECULES_PER_MM_IN_A_FEMTOLITRE}
+    params = {"T_e": 0.0076, "omega": 0.1 * _MOLECULES_PER_MM_IN_A_FEMTOLITRE}
     params |= {"alpha_T": 2880.0, "K_Te": 0.26, "beta_T": 530.0, "K_T": 1.81, "gamma_T": 0.52}
-    return _operon("T", inducer, params, dict.fromkeys("MBPT", 0.0)).with_values(values)
+    return _operon("T", inducer, params, "MBPT").with_values(values)
 
 
-def _operon(inducer: str, lines: str, params: dict[str, float], start: dict[str, float]) -> Network:
-    """The gene under `inducer`, whose own reactions are `lines`, from `start` in mM."""
+def _operon(inducer: str, lines: str, params: dict[str, float], species: Iterable[str]) -> Network:
+    """The gene under `inducer`, whose own reactions are `lines`."""
     gene = _GENE.format(bound=f"K_1*(exp(-mu*tau_M)*{inducer}/omega)^2")
-    return Network(
-        gene + lines,
-        params | _GENE_PARAMS,
-        initial={name: f"round({level}*omega)" for name, level in start.items() if level},
-        observables={f"{name}_mM": f"{name}/omega" for name in start},
-    )
+    concentrations = {f"{name}_mM": f"{name}/omega" for name in species}
+    return Network(gene + lines, params | _GENE_PARAMS, observables=concentrations)
