@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import lax
+from jax.ad_checkpoint import checkpoint_name
 
 from jaxsim.master.links import Links
 from jaxsim.master.powers import Powers
@@ -17,6 +18,7 @@ from jaxsim.network.functions import Value
 
 _CHECKPOINT_BYTES = 2.5e8
 _ROUNDING = 2.0**-53
+_KEPT = "uniformization"
 
 
 class _Sum(NamedTuple):
@@ -139,15 +141,9 @@ def _forward(slots: int, links: Links, moves: Value, p: Value, mean: Value, pair
     marks, last = series.record(
         series.marks(slots), series.first(pairs), stride, -(-pairs // stride), pairs
     )
-    return series.powers.read(last.even) / last.total, (
-        links,
-        moves,
-        p,
-        mean,
-        pairs,
-        marks,
-        last.total,
-    )
+    result = series.powers.read(last.even) / last.total
+    result, *kept = checkpoint_name((result, marks, last.total), _KEPT)
+    return result, (links, moves, p, mean, pairs, *kept)
 
 
 def _backward(slots: int, saved: tuple, cotangent: Value) -> tuple:
@@ -204,18 +200,16 @@ def terms(mean: Value, tail: Value, xp: Any = jnp) -> Value:
     return mean + nats / 3 + xp.sqrt(nats**2 / 9 + 2 * nats * mean)
 
 
-def _all_but_the_matrix(primitive: Any, *_: Any, **__: Any) -> bool:
-    """Keeps what loops find. The scaled rates are cheaper to work out again than to keep."""
-    return primitive.name == "while"
-
-
 def uniformize(links: Links, rates: Value, p: Value, gaps: Value, accuracy: Value) -> tuple:
     """The distribution after each of the successive `gaps`, and a bound on its L1 error."""
     fastest = lax.stop_gradient(rates.sum(0).max())
     tail = jnp.minimum(accuracy / (4 * len(gaps)), 1e-11)
     slots = int(min(max(_CHECKPOINT_BYTES / (8 * links.size * len(gaps)), 1), 48))
 
-    @functools.partial(jax.checkpoint, policy=_all_but_the_matrix, prevent_cse=False)
+    # The scaled rates are cheaper to work out again than to keep, and the series is not.
+    policy = jax.checkpoint_policies.save_only_these_names(_KEPT)
+
+    @functools.partial(jax.checkpoint, policy=policy, prevent_cse=False)
     def cross(p: Value, gap: Value) -> tuple[Value, tuple]:
         mean = lax.stop_gradient(jnp.maximum(fastest * gap, 0.01))
         pairs = (terms(mean, tail) // 2 + 1).astype(int)
