@@ -64,7 +64,7 @@ def exponential(
     """
 
     def apply(name: str, gaps: Value, rates: Value, p: Value) -> tuple:
-        options: dict[str, Any] = {"bold": bold} if name == "implicit" else {}
+        options: dict[str, Any] = {} if name == "dense" else {"bold": bold}
         return METHODS[name](links, rates, p, gaps, accuracy, **options)
 
     if method is not None:

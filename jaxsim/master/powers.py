@@ -4,18 +4,27 @@ Vectors lie in buffers with a margin of zeros, several to a buffer, so that a mo
 plain slice and a product is one pass that writes in place.
 """
 
+from typing import Any
+
+import jax
 import jax.numpy as jnp
 from jax import lax
 
 from jaxsim.master.links import Links
 from jaxsim.network.functions import Value
 
+_BLOCK = 2048  # states: a few vectors of these stay in a core's cache
+
 
 class Powers:
     """`moves` is the chance of each move from each state in one step."""
 
     def __init__(self, links: Links, moves: Value) -> None:
-        self.links, self.width = links, links.size + 2 * links.margin
+        self.links = links
+        is_cached = links.table is None and jax.default_backend() == "cpu"
+        self.blocks = max(links.size // _BLOCK, 1) if is_cached else 1
+        self.block = -(-links.size // self.blocks)
+        self.width = self.blocks * self.block + 2 * links.margin
         self.stay = 1 - moves.sum(0)
         # Never true, but XLA cannot know: it copies slices at fixed places in place of fusing them.
         self.first = links.margin + (self.stay[0] > 2)
@@ -52,3 +61,32 @@ class Powers:
         parts = [row * there for row, there in zip(self.rows, self.ahead(buffer), strict=True)]
         parts = parts if self.links.table is None else [parts[0].sum(0)]
         return sum(parts, self.stay * self.read(buffer))
+
+    def no_slopes(self) -> tuple[Value, ...]:
+        return tuple(jnp.zeros((*row.shape[:-1], self.blocks * self.block)) for row in self.rows)
+
+    def with_slopes(self, slopes: tuple[Value, ...], slot: Value, *sides: tuple) -> tuple:
+        """Adds the derivative of y P u by each of `rows`, for each pair of buffers (u, y).
+
+        XLA makes one pass for each row, so they take a block at a time while it is in the cache.
+        """
+        if self.links.table is not None:
+            ends = [(self.read(u, slot), self.read(y), self.ahead(y)[0]) for u, y in sides]
+            return (sum((u * (there - here) for u, here, there in ends), slopes[0]),)
+
+        def add(k: Value, slopes: tuple) -> tuple:
+            def part(buffer: Value, start: Any) -> Value:
+                place = (start + k * self.block,)
+                return lax.dynamic_slice(buffer, place, (self.block,), allow_negative_indices=False)
+
+            def added(slope: Value, by: int) -> Value:
+                total = part(slope, 0)
+                for u, y in sides:
+                    gain = part(y, self.first + by) - part(y, self.first)
+                    total += part(u, self.first + slot * self.width) * gain
+                place = (k * self.block,)
+                return lax.dynamic_update_slice(slope, total, place, allow_negative_indices=False)
+
+            return tuple(map(added, slopes, self.links.shifts))
+
+        return lax.fori_loop(0, self.blocks, add, slopes) if self.blocks > 1 else add(0, slopes)

@@ -16,9 +16,23 @@ from jaxsim.master.links import Links
 from jaxsim.master.powers import Powers
 from jaxsim.network.functions import Value
 
-_CHECKPOINT_BYTES = 2.5e8
+_CHECKPOINTS, _CHECKPOINT_BYTES = 240, 2.5e8
 _ROUNDING = 2.0**-53
 _KEPT = "uniformization"
+
+
+class _Room(NamedTuple):
+    """How many vectors a gradient keeps. All are cleared first, so more is not always faster."""
+
+    slots: int  # marks made on the way forwards
+    fan: int  # marks between two of those, and again between two of these
+    tape: int  # pairs of steps between two of the last
+
+
+def _room(size: int, gaps: int, bold: bool) -> _Room:
+    slots = min(_CHECKPOINT_BYTES / (8 * size * gaps), -(-_CHECKPOINTS // gaps), 8 if bold else 96)
+    slots = max(int(slots), 1)
+    return _Room(slots, 8, 8) if bold or size > 300_000 else _Room(slots, 16, 40)
 
 
 class _Sum(NamedTuple):
@@ -109,13 +123,7 @@ def _undo_taped(
         # Both are written before anything reads them, or XLA would copy them to be safe.
         late = powers.write(late, powers.backwards(early) + fresh * cotangent)
         early = powers.write(early, powers.backwards(late))
-        a, b, y_a, y_b = (
-            powers.read(last.even, slot),
-            powers.read(last.odd, slot),
-            *map(powers.read, (early, late)),
-        )
-        sides = zip(d_rows, powers.ahead(early), powers.ahead(late), strict=True)
-        d_rows = tuple(d + a * (to_a - y_a) + b * (to_b - y_b) for d, to_a, to_b in sides)
+        d_rows = powers.with_slopes(d_rows, slot, (last.even, early), (last.odd, late))
         w_a, w_b = weights[2 * slot], weights[2 * slot + 1]
 
         def add(zero: Value, d_p: Value) -> Value:
@@ -130,26 +138,30 @@ def _undo_taped(
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
-def _summed(slots: int, links: Links, moves: Value, p: Value, mean: Value, pairs: Value) -> Value:
+def _summed(room: _Room, links: Links, moves: Value, p: Value, mean: Value, pairs: Value) -> Value:
     series = _Series(links, moves, p, mean)
     last = series.advance(series.first(pairs), pairs)
     return series.powers.read(last.even) / last.total
 
 
-def _forward(slots: int, links: Links, moves: Value, p: Value, mean: Value, pairs: Value) -> tuple:
-    series, stride = _Series(links, moves, p, mean), -(-pairs // slots)
+def _stride(room: _Room, pairs: Value) -> Value:
+    return jnp.maximum(-(-pairs // room.slots), room.tape)
+
+
+def _forward(room: _Room, links: Links, moves: Value, p: Value, mean: Value, pairs: Value) -> tuple:
+    series, stride = _Series(links, moves, p, mean), _stride(room, pairs)
     marks, last = series.record(
-        series.marks(slots), series.first(pairs), stride, -(-pairs // stride), pairs
+        series.marks(room.slots), series.first(pairs), stride, -(-pairs // stride), pairs
     )
     result = series.powers.read(last.even) / last.total
     result, *kept = checkpoint_name((result, marks, last.total), _KEPT)
     return result, (links, moves, p, mean, pairs, *kept)
 
 
-def _backward(slots: int, saved: tuple, cotangent: Value) -> tuple:
+def _backward(room: _Room, saved: tuple, cotangent: Value) -> tuple:
     links, moves, p, mean, pairs, marks, total = saved
     series, seed = _Series(links, moves, p, mean), cotangent / total
-    powers, fan = series.powers, 24 if links.size < 300_000 else 8
+    powers, (_, fan, tape) = series.powers, room
 
     def unwind(state_at: Any, stride: Value, pairs: Value, undo: Any, carry: Any) -> Any:
         def one(back: Value, carry: Any) -> Any:
@@ -162,8 +174,8 @@ def _backward(slots: int, saved: tuple, cotangent: Value) -> tuple:
         """`carry` ends in scratch marks for each level. One that is not needed takes no steps."""
         if len(carry) == 1:
             return (_undo_taped(series, seed, state, pairs, carry[0]),)
-        stride = fan ** (len(carry) - 1)
-        count = -(-pairs // stride)
+        count = -(-pairs // (tape * fan ** (len(carry) - 2)))
+        stride = -(-pairs // count)
         own, _ = series.record(carry[-1], state, stride, count, (count - 1) * stride)
         return *unwind(
             functools.partial(series.marked, own), stride, pairs, undo_levels, carry[:-1]
@@ -171,24 +183,24 @@ def _backward(slots: int, saved: tuple, cotangent: Value) -> tuple:
 
     def undo_any(state: _Sum, pairs: Value, carry: tuple) -> tuple:
         """Beyond what the levels hold, each part is found again from the start."""
-        return unwind(
-            lambda k: series.advance(state, k * fan**3), fan**3, pairs, undo_levels, carry
-        )
+        most = tape * fan**2
+        return unwind(lambda k: series.advance(state, k * most), most, pairs, undo_levels, carry)
 
-    tapes = powers.buffer(fan + 1), powers.buffer(fan)
+    tapes = powers.buffer(tape + 1), powers.buffer(tape)
     first = _Undoing(
         powers.buffer(),
         powers.buffer(),
-        tuple(map(jnp.zeros_like, powers.rows)),
+        powers.no_slopes(),
         jnp.zeros_like(p),
         jnp.float64(1),
         tapes,
     )
     carry = first, series.marks(fan), series.marks(fan)
     last = unwind(
-        functools.partial(series.marked, marks), -(-pairs // slots), pairs, undo_any, carry
+        functools.partial(series.marked, marks), _stride(room, pairs), pairs, undo_any, carry
     )[0]
-    return None, jnp.stack(last.d_rows).reshape(moves.shape), last.d_p, None, None
+    d_moves = jnp.stack(last.d_rows)[..., : links.size].reshape(moves.shape)
+    return None, d_moves, last.d_p, None, None
 
 
 _summed.defvjp(_forward, _backward)
@@ -200,11 +212,16 @@ def terms(mean: Value, tail: Value, xp: Any = jnp) -> Value:
     return mean + nats / 3 + xp.sqrt(nats**2 / 9 + 2 * nats * mean)
 
 
-def uniformize(links: Links, rates: Value, p: Value, gaps: Value, accuracy: Value) -> tuple:
-    """The distribution after each of the successive `gaps`, and a bound on its L1 error."""
+def uniformize(
+    links: Links, rates: Value, p: Value, gaps: Value, accuracy: Value, bold: bool = False
+) -> tuple:
+    """The distribution after each of the successive `gaps`, and a bound on its L1 error.
+
+    A `bold` call is one short part of a longer run.
+    """
     fastest = lax.stop_gradient(rates.sum(0).max())
     tail = jnp.minimum(accuracy / (4 * len(gaps)), 1e-11)
-    slots = int(min(max(_CHECKPOINT_BYTES / (8 * links.size * len(gaps)), 1), 48))
+    room = _room(links.size, len(gaps), bold)
 
     # The scaled rates are cheaper to work out again than to keep, and the series is not.
     policy = jax.checkpoint_policies.save_only_these_names(_KEPT)
@@ -213,7 +230,7 @@ def uniformize(links: Links, rates: Value, p: Value, gaps: Value, accuracy: Valu
     def cross(p: Value, gap: Value) -> tuple[Value, tuple]:
         mean = lax.stop_gradient(jnp.maximum(fastest * gap, 0.01))
         pairs = (terms(mean, tail) // 2 + 1).astype(int)
-        p = _summed(slots, links, rates * (gap / mean), p, mean, pairs)
+        p = _summed(room, links, rates * (gap / mean), p, mean, pairs)
         return p, (p, 2 * tail + 4 * _ROUNDING * pairs)
 
     _, (saved, errors) = lax.scan(cross, p, gaps)
