@@ -97,7 +97,7 @@ def michaelis_menten(**values: Any) -> Network:
 
 
 def lotka_volterra(**values: Any) -> Network:
-    """Predators and their prey, which cycle about 1,000 of each with a period near 6.4.
+    """Predators and their prey, which cycle about 1,000 of each with a period near 6.5.
 
     The values are our choice. Noise widens the cycles until, after a hundred or more, one species
     dies out. If that is the predator, the prey multiply without bound and the chain fails.
