@@ -60,6 +60,27 @@ class Observer(abc.ABC):
         """After a firing, where `go` holds; or after a step or a stop, with no reaction."""
         return seen
 
+    def stepped(
+        self,
+        chain: Chain,
+        seen: Any,
+        before: Position,
+        after: Position,
+        setting: Setting,
+        reaction: Any,
+        go: Scalar,
+    ) -> Any:
+        """`moved`, for an observer that also needs to know where a firing or a step began.
+
+        Time passes from `before.now` to `after.now` even if no reaction fires.
+        """
+        return self.moved(chain, seen, after, setting, reaction, go)
+
+    def stopped(self, chain: Chain, before: State, after: State) -> Any:
+        """What has been seen once a stop is made. A chain makes its first at the start."""
+        position = after.position._replace(now=after.stopped_at)
+        return self.moved(chain, after.seen, position, after.setting, None, np.True_)
+
     def save(self, chain: Chain, state: State) -> Scalar:
         """At the time `state.next_save`. Returns a Status."""
         return np.int32(0)

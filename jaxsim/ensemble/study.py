@@ -1,19 +1,17 @@
-"""The arguments that all path functions share, checked and put in the form that kernels take."""
+"""The arguments that all path functions share, checked and gathered into a `Study`."""
 
 import dataclasses
 import functools
-import itertools
 import math
 import numbers
 from collections.abc import Mapping
 from typing import Any, TypedDict
 
-import jax
 import numpy as np
 
 from jaxsim import lockstep
-from jaxsim.ensemble import failures, resuming, starts
-from jaxsim.ensemble.driver import Driver
+from jaxsim.ensemble import resuming, starts
+from jaxsim.ensemble.launcher import Launcher, driver_for, extra_inputs, shared_row
 from jaxsim.ensemble.progress import Progress
 from jaxsim.ensemble.state import Observer
 from jaxsim.ensemble.stops import snapped
@@ -94,7 +92,6 @@ def default_method(network: Network) -> Method:
 
 
 _system = functools.lru_cache(maxsize=64)(System)
-_driver = functools.lru_cache(maxsize=64)(Driver)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -146,29 +143,29 @@ class Study:
         """What the driver reads, each as (points or 1, chains or 1, width)."""
         extras, grid = self.network.extras, self.grid
         _check_counts(system, grid.amounts)
-
-        def row(*parts: Value) -> Value:
-            xp = array_module(*parts)
-            return xp.concatenate([xp.ravel(part) for part in parts])[None, None]
-
         xp = array_module(self.first_chain)
         place = xp.stack([np.arange(self.points), xp.full(self.points, self.first_chain)], -1)
         found = {
-            "times": row(self.times),
-            "span": row(self.t0, np.float64(self.max_firings)),
+            "times": shared_row(self.times),
+            "span": shared_row(self.t0, np.float64(self.max_firings)),
             "key": key_for(self.key, np.arange(self.points))[:, None],
             "place": place[:, None],
             "values": grid.values,
             "amounts": grid.amounts,
         }
-        for number, name in enumerate((*system.stepped, *system.smooth)):
-            found[f"input.{number}"] = row(extras[name].times, extras[name].values)
-        if system.trees:
-            found["trees"] = row(
-                *jax.tree.leaves([extras[own.name] for own in system.trees]), np.zeros(1)
-            )
         arguments = self.final, self.t0, self.key, grid, self.n, extras
-        return found | resuming.inputs(system, self.method, *arguments)
+        return (
+            found | extra_inputs(system, extras) | resuming.inputs(system, self.method, *arguments)
+        )
+
+    def launcher(self, system: System, observer: Observer) -> Launcher:
+        room = self.max_pending if system.delayed else 0
+        driver = driver_for(system, self.method, observer, room, self.on_failure == "raise")
+        axes = tuple(
+            (name, (None,) * len(axis) if is_traced(axis) else tuple(np.asarray(axis).tolist()))
+            for name, axis in self.grid.axes.items()
+        )
+        return Launcher(driver, axes, self.n, self.engine)
 
     def run(
         self,
@@ -179,30 +176,7 @@ class Study:
         progress: Progress | None,
         chains: range | None = None,
     ) -> lockstep.Results:
-        """Launches all the chains, or some of them."""
-        if chains is not None:
-            inputs = {name: lockstep.rows_of(array, chains) for name, array in inputs.items()}
-            inputs["place"] = inputs["place"] + np.array([0, chains.start])
-        n = self.n if chains is None else len(chains)
-        room = self.max_pending if system.delayed else 0
-        driver = _driver(system, self.method, observer, room, self.on_failure == "raise")
-        axes = {name: None if is_traced(axis) else axis for name, axis in self.grid.axes.items()}
-        shape = self.grid.shape
-
-        def explain(report: np.ndarray) -> Any:
-            failures.explain(system, _point_names(axes, shape), report)
-
-        return lockstep.run(
-            driver,
-            inputs,
-            outputs,
-            self.points,
-            n,
-            engine=self.engine,
-            explain=explain,
-            progress=progress,
-            part_of=self.n,
-        )
+        return self.launcher(system, observer).run(inputs, outputs, progress, chains)
 
 
 def check_room(size: float, what: str, remedy: str) -> None:
@@ -214,17 +188,6 @@ def check_room(size: float, what: str, remedy: str) -> None:
             f"{what} would take {size / 1e9:,.1f} GB, more than half of the {free / 1e9:,.1f} GB "
             f"that is free. {remedy}"
         )
-
-
-def _point_names(axes: Mapping[str, Value], shape: tuple[int, ...]) -> list[str]:
-    settings = [
-        [
-            f"{name} = {axis[i]:g}" if axis is not None else f"value {i} of {name}"
-            for i in range(size)
-        ]
-        for (name, axis), size in zip(axes.items(), shape, strict=True)
-    ]
-    return [", ".join(point) for point in itertools.product(*settings)] if axes else []
 
 
 def _check_counts(system: System, amounts: Value) -> None:
