@@ -1,0 +1,41 @@
+"""Loops for chains that all take the same number of steps."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax
+import numpy as np
+from jax import lax
+
+from jaxsim.lockstep import Scalar
+from jaxsim.lockstep.lane import current
+from jaxsim.lockstep.unstable import is_tracing
+
+State = TypeVar("State")
+
+
+def abreast(
+    steps: Scalar, step: Callable[[Scalar, State], State], state: State
+) -> tuple[Scalar, State]:
+    """Repeats `step(index, state)` until any lane has taken its `steps`. Also returns how often.
+
+    No lane waits for another, so nothing has to be masked.
+    """
+    lanes = current()
+    steps, any_running = steps.astype(np.int32), lanes.count(np.True_) > 0
+    return lanes.together(
+        lambda carry: any_running & (lanes.count(carry[0] >= steps) == 0),
+        lambda carry: (carry[0] + 1, step(*carry)),
+        (np.int32(0), state),
+    )
+
+
+def in_turn(launch: Callable[[State, Any], tuple[State, Any]], state: State, rows: Any) -> Any:
+    """`lax.scan` under jit. Otherwise Python's loop, which compiles nothing and heeds Ctrl-C."""
+    if is_tracing():
+        return lax.scan(launch, state, rows)
+    results = []
+    for row in rows:
+        state, result = launch(state, row)
+        results.append(result)
+    return state, jax.tree.map(lambda *parts: np.stack(parts), *results)
