@@ -1,0 +1,258 @@
+"""Runs plans, which decide on the host what legs their chains go next.
+
+A plan is a generator for one point of a sweep: it yields an `Order` and is sent its `Ends`. The
+orders of all points share a launch.
+"""
+
+import dataclasses
+import itertools
+from collections.abc import Callable, Generator, Sequence
+from typing import Any, NamedTuple, Self
+
+import jax
+import numpy as np
+
+from jaxsim import lockstep
+from jaxsim.ensemble import failures, resuming
+from jaxsim.ensemble.progress import progress_bar
+from jaxsim.ensemble.study import Study, check_room
+from jaxsim.errors import SimulationError, abridge
+from jaxsim.lockstep import Output, resources
+from jaxsim.lockstep.random import key_for
+from jaxsim.lockstep.unstable import is_tracing
+from jaxsim.methods.method import Exact
+from jaxsim.results import plots
+from jaxsim.switching.kernel import DIALS, Course, leg_for
+
+_MOST_ABREAST = 1 << 18  # chains in a launch, unless one point has more
+# Effort is counted in firings of a small network. These are what other things take in that unit.
+_LAUNCH_EFFORT, _LEG_EFFORT = 1e5, 100.0
+
+
+class Walkers(NamedTuple):
+    """Where some chains stand, a row each."""
+
+    time: np.ndarray
+    amounts: np.ndarray
+    changed: np.ndarray  # the parameters that events change
+    events: np.ndarray
+    pending: np.ndarray  # as wide as it has to be
+
+    def take(self, rows: Any) -> Self:
+        return self._make(array[rows] for array in self)
+
+    def updated(self, rows: np.ndarray, others: Self) -> Self:
+        order = np.arange(len(self.time))
+        order[rows] = len(order) + np.arange(len(rows))
+        return joined([self, others]).take(order)
+
+
+def joined(groups: Sequence[Any]) -> Any:
+    width = max(group.pending.shape[1] for group in groups)
+
+    def widened(group: Walkers) -> Walkers:
+        missing = width - group.pending.shape[1]
+        return group._replace(pending=np.pad(group.pending, ((0, 0), (0, missing))))
+
+    groups = [group if group.pending.shape[1] == width else widened(group) for group in groups]
+    return (
+        groups[0] if len(groups) == 1 else Walkers(*map(np.concatenate, zip(*groups, strict=True)))
+    )
+
+
+class Order(NamedTuple):
+    walkers: Walkers
+    dials: tuple[Any, Any]
+    effort: float  # after which a chain is paused
+    done: float  # the fraction of its work that the plan has behind it
+
+
+class Ends(NamedTuple):
+    walkers: Walkers
+    readings: np.ndarray  # (readings, chains)
+    passed: np.ndarray  # whether the finish line was crossed
+    expired: np.ndarray  # whether time ran out
+    effort: np.ndarray
+    firings: float
+
+
+Plan = Generator[Order, Ends, Any]
+
+
+class Legs:
+    def __init__(self, study: Study, course: Course) -> None:
+        self.study, self.course = study, course
+        system = study.system()
+        self.leg = leg_for(system, study.method, course, study.max_pending * bool(system.delayed))
+        self.inputs = study.inputs(system)
+        self.engine = study.engine
+        structure = system.structure
+        self._changing = [structure.param_index[name] for name in structure.changing_params]
+        self._pending_room = 8
+        self._point_names = [", ".join(words) for _, words in _points(study)]
+        reactions = system.reaction_count
+        if not isinstance(study.method, Exact):
+            self._step_effort = 40.0 + 15.0 * reactions
+        else:
+            self._step_effort = 30.0 if system.tabled else max(1.0, reactions / 8)
+        width = system.entry_count + 30
+        check_room(32.0 * width * study.n, f"{study.n:,} chains", "Lower n.")
+
+    def starts(self, point: int) -> Walkers:
+        n, inputs = self.study.n, self.inputs
+
+        def rows(name: str) -> np.ndarray:
+            array = inputs.get(name, np.zeros((1, 1, 0)))
+            return np.broadcast_to(array[point % len(array)], (n, array.shape[-1]))
+
+        changed = rows("values")[:, self._changing]
+        memory = rows("resumed.events"), rows("resumed.pending")
+        return Walkers(np.full(n, self.study.t0), rows("amounts"), changed, *memory)
+
+    def follow(self, make_plan: Callable[[int], Plan]) -> list[Any]:
+        """What each point's plan returns."""
+        points = self.study.points
+        waiting, answers = iter(range(points)), {}
+        plans: dict[int, Plan] = {}
+        orders: dict[int, Order] = {}
+        launches = np.zeros(points, int)
+        with progress_bar(self.study.progress, points * self.study.n) as progress:
+            while len(answers) < points:
+                room = max(1, _MOST_ABREAST // self.study.n) - len(orders)
+                for point in itertools.islice(waiting, room):
+                    plans[point] = make_plan(point)
+                    orders[point] = next(plans[point])
+                for point, ends in self._launch(orders, launches).items():
+                    launches[point] += 1
+                    try:
+                        orders[point] = plans[point].send(ends)
+                    except StopIteration as stop:
+                        answers[point] = stop.value
+                        del orders[point], plans[point]
+                if progress:
+                    progress((len(answers) + sum(own.done for own in orders.values())) / points)
+        return [answers[point] for point in range(points)]
+
+    def _launch(self, orders: dict[int, Order], launches: np.ndarray) -> dict[int, Ends]:
+        sizes = [len(order.walkers.time) for order in orders.values()]
+        firsts, points = np.cumsum([0, *sizes]), np.array(list(orders))
+        walkers = joined([order.walkers for order in orders.values()])
+
+        def each(values: Any) -> np.ndarray:
+            return np.repeat(values, sizes, 0) if len(sizes) > 1 else np.asarray(values)
+
+        count, known = firsts[-1], self.inputs["values"]
+        values = np.empty((count, known.shape[-1] + len(DIALS)))
+        values[:, : -len(DIALS)] = each(known[points % len(known), 0])
+        values[:, self._changing] = walkers.changed
+        for first, last, order in zip(firsts, firsts[1:], orders.values(), strict=False):
+            values[first:last, -2], values[first:last, -1] = order.dials
+        keys = [key_for(self.inputs["key"][point, 0], launches[[point]])[0] for point in points]
+        rows = {
+            "values": values,
+            "amounts": walkers.amounts,
+            "span": _beside(walkers.time, np.inf),
+            "resumed": _beside(walkers.time, 0.0, 1.0, 0.0),  # with a new stream
+            "resumed.stream": np.zeros((1, 4), np.uint32),
+            "resumed.events": walkers.events,
+            "resumed.pending": walkers.pending,
+            "key": each(keys),
+            "place": each(np.stack([points, -firsts[:-1]], -1)),
+            "allowance": each([[50 + own.effort / self._step_effort] for own in orders.values()]),
+        }
+        found = self._run({name: array for name, array in rows.items() if array.size}, count)
+        species = self.leg.system.species_count
+        nothing = np.zeros((count, 0))
+        final, (passed, expired, work, firings) = found["final"], found["outcome"].T
+        memory = found.get("events", nothing), found.get("pending", nothing)
+        walkers = Walkers(final[:, -1], final[:, :species], final[:, species:-1], *memory)
+        effort = work * self._step_effort + _LEG_EFFORT + each(_LAUNCH_EFFORT / np.array(sizes))
+        return {
+            point: Ends(
+                walkers.take(own),
+                found["readings"][own].T,
+                passed[own] > 0,
+                expired[own] > 0,
+                effort[own],
+                firings[own].sum(),
+            )
+            for point, own in zip(orders, map(slice, firsts, firsts[1:]), strict=False)
+        }
+
+    def _run(self, rows: dict[str, np.ndarray], count: int) -> dict[str, np.ndarray]:
+        system, padded = self.leg.system, count
+        if not self._takes_any_size():
+            padded = max(4096, 1 << 2 * -(-int(count - 1).bit_length() // 2))
+            rows["allowance"] = np.broadcast_to(rows["allowance"], (count, 1))
+            last = np.minimum(np.arange(padded), count - 1)
+            rows = {name: x[np.minimum(last, len(x) - 1)] for name, x in rows.items()}
+            rows["allowance"][count:] = 0.0
+        inputs = self.inputs | {name: array[None] for name, array in rows.items()}
+        while True:
+            outputs = resuming.outputs(system, self._pending_room) | {
+                "readings": Output(len(self.course.readings) + 1, np.float64),
+                "outcome": Output(4, np.float64),
+            }
+            arrays, self.engine = lockstep.run(
+                self.leg,
+                inputs,
+                outputs,
+                1,
+                int(padded),
+                engine=self.study.engine,
+                explain=self._explain,
+                part_of=self.study.n,
+            )
+            found = {name: np.asarray(array)[0, :count] for name, array in arrays.items()}
+            needed = found["pending"][:, 0].max() if system.delayed else 0
+            if needed <= self._pending_room:
+                return found
+            self._pending_room = int(1.5 * needed)
+
+    def _takes_any_size(self) -> bool:
+        """Everywhere else XLA compiles for each size, so launches are padded to a few."""
+        devices = resources.devices()
+        return self.engine != "vmap" and len(devices) == 1 and devices[0].platform == "cpu"
+
+    def _explain(self, report: np.ndarray) -> Any:
+        try:
+            failures.explain(self.leg.system, list(filter(None, self._point_names)), report)
+        except SimulationError as error:
+            raise SimulationError(str(error).partition(" With on_failure=")[0]) from None
+
+
+def _beside(column: np.ndarray, *constants: float) -> np.ndarray:
+    table = np.empty((len(column), 1 + len(constants)))
+    table[:, 0], table[:, 1:] = column, constants
+    return table
+
+
+def _points(study: Study) -> Any:
+    return plots.grid_points(list(study.grid.axes.items()))
+
+
+def where(study: Study, flagged: Any) -> str:
+    """Words for some points of a sweep, to go in a sentence."""
+    names = [" and ".join(words) for _, words in itertools.compress(_points(study), flagged)]
+    return f" at {abridge(names, 6)}" if study.grid.axes else ""
+
+
+def on_host(solve: Callable[[Study], Any], study: Study, blank: Any) -> Any:
+    """`solve(study)`. Under a transformation it is called back, and returns arrays like `blank`."""
+    names = tuple(study.grid.axes)
+    fields = "network", "times", "t0", "key", "final"
+    numbers = [getattr(study, field) for field in fields], study.grid[1:], study.swept.values
+
+    def concrete(numbers: Any) -> Study:
+        own, tables, axes = jax.tree.map(np.asarray, numbers)
+        grid = study.grid._make((dict(zip(names, axes, strict=True)), *tables))
+        return dataclasses.replace(study, grid=grid, **dict(zip(fields, own, strict=True)))
+
+    def called_back(numbers: Any) -> Any:
+        # The device is busy waiting for this answer.
+        with jax.core.eval_context(), jax.default_device(jax.local_devices(backend="cpu")[0]):
+            return solve(concrete(numbers))
+
+    if not is_tracing():
+        return solve(concrete(numbers))
+    return jax.pure_callback(called_back, blank, numbers, vmap_method="sequential")

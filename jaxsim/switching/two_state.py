@@ -1,0 +1,151 @@
+"""`rates`: the two-state reduction of a bistable network."""
+
+import numbers
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from jaxsim.ensemble.study import Study, prepare, whole_number
+from jaxsim.errors import ModelError
+from jaxsim.network import Network
+from jaxsim.network.arguments import check_network
+from jaxsim.network.conditions import parse_condition
+from jaxsim.network.expression import TIME, Number, call, show
+from jaxsim.network.inputs import Input
+from jaxsim.switching.kernel import DIALS, Course
+from jaxsim.switching.legs import Legs, on_host, where
+from jaxsim.switching.outcomes import SwitchingRates, TooFewEvents
+from jaxsim.switching.sojourns import FEWEST, HIGH, LOW, Census, Verdict
+
+_NEVER = np.array([1e100])
+
+
+def rates(
+    net: Network,
+    low: str,
+    high: str,
+    *,
+    seed: Any = None,
+    sweep: Mapping[str, Any] | None = None,
+    method: Any = None,
+    params: Mapping[str, Any] | None = None,
+    initial: Any = None,
+    rtol: float = 0.01,
+    budget: float = 1e10,
+    n: int | None = None,
+    t0: float | None = None,
+    engine: str = "auto",
+    max_pending: int = 10_000,
+    progress: bool | None = None,
+) -> SwitchingRates:
+    """The rates at which a network switches between two states, by simulation.
+
+    A chain counts as low from when it meets `low` until it meets `high`, and then as high. `up` is
+    one over the mean length of a stay in low, and `down` of one in high. A rate that is too slow to
+    measure is NaN, with a `TooFewEvents` warning. The other arguments are those of `js.simulate`.
+
+    Args:
+        low, high: conditions that mark the two states, and never hold together.
+        initial: as for `js.simulate`, or a list of starts, such as one in each state.
+        rtol: the relative standard error to stop at, if an eighth of the budget reaches it.
+        budget: the most work at one point of a sweep, counted in firings of a small network.
+        n: the most chains to run side by side; by default 512.
+
+    >>> found = js.switching.rates(js.models.schlogl(), "X < 20", "X > 60", seed=0, rtol=0.05)
+    >>> round(1 / found.up, -1)
+    np.float64(30.0)
+    """
+    check_effort(rtol, budget)
+    structure = check_network(net).structure
+    sets = parse_condition(structure, low, "low="), parse_condition(structure, high, "high=")
+    options = {"seed": seed, "sweep": sweep, "method": method, "params": params, "t0": t0}
+    options |= {"engine": engine, "max_pending": max_pending, "progress": progress}
+    n = whole_number(getattr(initial, "n", 1) if n is None else n, "n", 1 if n is None else 32)
+    study = prepare(net, _NEVER, options | _starts(net, initial, n if n > 1 else 512), "rates")
+    _check_unchanging(study, sets)
+    away = [call("ne", DIALS[0], Number(float(side))) for side in (LOW, HIGH)]
+    course = Course(call("or", call("and", sets[0], away[0]), call("and", sets[1], away[1])), sets)
+    engines = [engine]
+
+    def solve(study: Study) -> tuple[np.ndarray, np.ndarray]:
+        legs = Legs(study, course)
+        found = legs.follow(lambda point: Census(legs.starts(point), rtol, budget).plan())
+        table, firings = (np.array(part, float) for part in zip(*found, strict=True))
+        _warn(study, table[..., 2], table[..., 3])
+        engines.append(legs.engine)
+        return table, firings
+
+    table, firings = on_host(solve, study, (np.zeros((study.points, 2, 4)), np.zeros(study.points)))
+    table = table.reshape(*study.grid.shape, 2, 4)
+    return SwitchingRates(
+        rates=table[..., 0],
+        standard_errors=table[..., 1],
+        transitions=table[..., 2].astype(int),
+        from_start=table[..., 3] == Verdict.FROM_START,
+        firings=firings.reshape(study.grid.shape)[()],
+        origin=study.origin(engines[-1]),
+        low=show(sets[0]),
+        high=show(sets[1]),
+    )
+
+
+def check_effort(rtol: Any, budget: Any) -> None:
+    if not (isinstance(rtol, numbers.Real) and 0 < float(rtol) < 1):
+        raise ModelError(f"rtol is a relative error between 0 and 1, such as 0.01, not {rtol!r}.")
+    if not (isinstance(budget, numbers.Real) and 1e7 <= float(budget) < np.inf):
+        raise ModelError(f"budget is a finite number of firings, 1e7 or more, not {budget!r}.")
+
+
+def _starts(net: Network, initial: Any, n: int) -> dict[str, Any]:
+    if not isinstance(initial, list | tuple):
+        return {"initial": initial, "n": n}
+    if not initial or not all(isinstance(start, Mapping) for start in initial):
+        raise ModelError("A list in initial= holds dictionaries, as in [{'X': 5}, {'X': 80}].")
+    starts = [net.replace(initial=start).initial for start in initial]
+    names = dict.fromkeys(name for start in initial for name in start)
+    return {
+        "per_chain": {name: [starts[i % len(starts)][name] for i in range(n)] for name in names},
+        "n": n,
+    }
+
+
+def _check_unchanging(study: Study, sets: tuple[Any, Any]) -> None:
+    structure, extras = study.network.structure, study.network.extras
+    causes = [f"the input {name!r}" for name, own in extras.items() if isinstance(own, Input)]
+    causes += [repr(event) for event in structure.events if event.at is not None]
+    laws = [formula for step in structure.reactions for formula in step.expressions()]
+    triggers = [event.when for event in structure.events if event.when is not None]
+    if TIME in structure.nodes([*laws, *triggers, *sets]) or study.system().varying:
+        causes.append("a formula that reads t")
+    for cause in causes:
+        raise ModelError(
+            f"Switching rates are those of a model that stays the same, and {cause} changes this "
+            "one. Give it constant values (sweep= takes several), or use js.first_passage."
+        )
+
+
+def _warn(study: Study, transitions: np.ndarray, verdicts: np.ndarray) -> None:
+    sentences = []
+    for side, (name, state) in enumerate((("up", "low"), ("down", "high"))):
+        if (few := verdicts[:, side] == Verdict.TOO_FEW).any():
+            seen = int(transitions[few, side].max())
+            sentences.append(
+                f"Too few transitions to estimate `{name}`{where(study, few)}, so it is NaN: "
+                f"{seen:,} were seen, and it takes {FEWEST} or more with no stay left unfinished. "
+                f"Raise budget=, start chains in the {state} state with initial=, or use "
+                "js.switching.rare."
+            )
+        if (absorbed := verdicts[:, side] == Verdict.ABSORBED).any():
+            sentences.append(
+                f"Too few transitions to estimate `{name}`{where(study, absorbed)}, so it is NaN: "
+                f"some chains came to rest for ever after the {state} state."
+            )
+        if (one_way := verdicts[:, side] == Verdict.FROM_START).any():
+            sentences.append(
+                f"With no way back{where(study, one_way)}, `{name}` is timed from each chain's "
+                f"first moment in the {state} state."
+            )
+    if sentences:
+        warnings.warn(" ".join(sentences), TooFewEvents, stacklevel=5)
