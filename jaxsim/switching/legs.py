@@ -92,7 +92,7 @@ class Legs:
         self._point_names = [", ".join(words) for _, words in _points(study)]
         reactions = system.reaction_count
         if not isinstance(study.method, Exact):
-            self._step_effort = 40.0 + 15.0 * reactions
+            self._step_effort = 20.0 + 8.0 * reactions
         else:
             self._step_effort = 30.0 if system.tabled else max(1.0, reactions / 8)
         width = system.entry_count + 30
