@@ -6,22 +6,25 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, Unpack
 
-import jax
 import numpy as np
 
+from jaxsim.ensemble.batches import summed
 from jaxsim.ensemble.checkpoint import Checkpoint
 from jaxsim.ensemble.progress import Progress, progress_bar
 from jaxsim.ensemble.readout import Column, columns_for, readout_for
 from jaxsim.ensemble.simulate import integrated
-from jaxsim.ensemble.study import Options, Study, check_room, prepare
+from jaxsim.ensemble.starts import Law, Starts
+from jaxsim.ensemble.study import Options, Study, prepare
 from jaxsim.ensemble.sums import Sums
 from jaxsim.errors import ModelError, abridge
 from jaxsim.lockstep import resources, share_of
 from jaxsim.lockstep.unstable import is_tracing
 from jaxsim.network import Network
 from jaxsim.network.functions import Value, array_module
+from jaxsim.network.network import named
 from jaxsim.ode import ODE
 from jaxsim.results.result import MAX_BINS, checked_sizes
+from jaxsim.results.room import check_room
 from jaxsim.results.statistics import Histogram, Statistics, pairs
 
 Group = str | Sequence[str]
@@ -61,7 +64,7 @@ def statistics(
     >>> stats.quantile("X", 0.5).shape
     (101,)
     """
-    study = prepare(net, times, options)
+    study, starts = _prepared(net, times, options)
     sizes = _requested(histogram, size)
     names = [column.name for column in columns_for(study.network, save)]
     missing = [name for group in sizes for name in group if name not in names]
@@ -70,7 +73,7 @@ def statistics(
         if checkpoint is not None:
             raise ModelError("The rate equations are solved in one go, so there is no checkpoint.")
         return _of_solutions(study, columns, sizes)
-    run = _Run(study, Sums(readout_for(study.system(), columns), tuple(sizes)))
+    run = _Run(study, Sums(readout_for(study.system(), columns), tuple(sizes)), starts)
     if is_tracing():
         if checkpoint is not None or None in sizes.values():
             raise ModelError(
@@ -78,9 +81,22 @@ def statistics(
             )
         ranges = [_Range((0,) * len(own), own, True) for own in sizes.values() if own]
         return run.piece(range(study.n), run.pilot().centre, ranges, None)
-    store = Checkpoint(checkpoint, study, run.inputs, (run.observer.order, sizes))
+    law = starts._asdict() if starts else {}
+    store = Checkpoint(checkpoint, study, run.inputs | law, (run.observer.order, sizes))
     with progress_bar(study.progress, study.points * study.n) as progress:
         return _in_pieces(run, sizes, store, progress)
+
+
+def _prepared(net: Network, times: Any, options: Mapping[str, Any]) -> tuple[Study, Starts | None]:
+    """Starts from a distribution are left to be drawn as they are needed."""
+    law = options.get("initial")
+    if not isinstance(law, Law):
+        return prepare(net, times, options), None
+    sweep = named(options.get("sweep"), "sweep") or getattr(law, "sweep", None)
+    study = prepare(net, times, {**options, "initial": None, "sweep": sweep})
+    starts = Starts.of(study.network, law, study.grid, study.per_chain, study.t0)
+    grid = study.grid._replace(amounts=starts.amounts(study.key, study.first_chain, 1))
+    return dataclasses.replace(study, grid=grid), starts
 
 
 def _requested(histogram: Any, size: int | None) -> dict[tuple[str, ...], tuple[int, ...] | None]:
@@ -127,9 +143,9 @@ def _of_solutions(
 
 
 class _Run:
-    def __init__(self, study: Study, observer: Sums) -> None:
+    def __init__(self, study: Study, observer: Sums, starts: Starts | None) -> None:
         self.study, self.observer, self.system = study, observer, observer.readout.system
-        self.inputs = study.inputs(self.system)
+        self.inputs, self.starts = study.inputs(self.system), starts
         self.outside: list[Value] = []  # for each histogram, how far the last piece strayed
 
     def pilot(self) -> Statistics:
@@ -158,8 +174,7 @@ class _Run:
         inputs = self.inputs | {"centres": centre.reshape(-1, 1, times * names)}
         for number, own in enumerate(ranges):
             inputs[f"ranges.{number}"] = np.array([own.lows, own.sizes], float).T.reshape(1, 1, -1)
-        arrays, engine = study.run(self.system, observer, inputs, outputs, progress, chains)
-        arrays = arrays if is_tracing() else jax.tree.map(np.asarray, arrays)
+        arrays, engine = summed(study, observer, self.starts, inputs, outputs, progress, chains)
         lead = *study.grid.shape, times
         sums, xp = arrays["sums"].reshape(*lead, -1), array_module(arrays["sums"], study.key)
         tallies = [arrays[f"histogram.{k}"].reshape(*lead, -1) for k in range(len(ranges))]

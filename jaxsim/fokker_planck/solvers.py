@@ -74,7 +74,7 @@ def solve(
     100.0
     """
     times, start = saved_times(times, t0)
-    study = Study(net, options, times, start, tol=tol, bounds=bounds, method=method)
+    study = Study(net, options, times, t0=start, tol=tol, bounds=bounds, method=method)
     spacing = _spacing(study, spacing, start, times[-1])
     found = study.each(lambda problem: in_time(problem, times, start), process=on_grid(spacing))
     origin = study.origin(start, "Fokker-Planck")

@@ -22,6 +22,9 @@ from jaxsim.network import Steps
 from jaxsim.network.functions import Value
 from jaxsim.network.switches import beyond, just_after
 
+# revise(index, counts, live, p, values, t) gives the distribution to go on from after a saved time.
+Revise = jax.tree_util.Partial | None
+
 BAD_RATE, TOO_MANY_STEPS = -2, -3
 MOST_STEPS = 1_000_000
 # Weights of five even samples: the whole step's two exponentials, then its halves' four.
@@ -172,12 +175,15 @@ def march(
     times: Value,
     t0: Value,
     accuracy: Value,
+    revise: Revise = None,
 ) -> tuple[Value, Value, Value, Fault]:
     """The distribution, its error and the parameters at each time, and what went wrong."""
     marcher = _Marcher(process, method, space, numbers.extras, times[-1], accuracy)
     advance = marcher.smooth_step if smooth else marcher.level_step
 
-    def reach(s: _March, save: Value) -> tuple[_March, tuple]:
+    def reach(s: _March, stop: tuple) -> tuple[_March, tuple]:
+        index, save = stop
+
         def going(s: _March) -> Value:
             return ((s.t < save) | (s.due <= just_after(save))) & (s.fault.status == 0)
 
@@ -190,11 +196,14 @@ def march(
             )
 
         s = loop(going, step, s)
-        return s, (s.p, s.error, s.values)
+        saved = s.p, s.error, s.values
+        if revise is not None:
+            s = s._replace(p=revise(index, space.counts, space.live, s.p, s.values, s.t))
+        return s, saved
 
     wish = lax.stop_gradient(times[-1] - t0) / 256 + 1e-100
     queued, zero = marcher.schedule.start(numbers.values, t0), jnp.float64(0)
     fine = fault_at(p, False, t0, numbers.values)
     first = _March(t0, p, numbers.values, queued, t0, wish, zero, jnp.int64(0), fine)
-    last, (saved, errors, values) = lax.scan(reach, first, times)
+    last, (saved, errors, values) = lax.scan(reach, first, (jnp.arange(len(times)), times))
     return saved, lax.stop_gradient(errors), values, last.fault

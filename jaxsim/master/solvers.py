@@ -8,6 +8,7 @@ import numpy as np
 
 from jaxsim.errors import ModelError, SimulationError
 from jaxsim.master import equilibrium
+from jaxsim.master.marching import Revise
 from jaxsim.master.problem import Problem
 from jaxsim.master.space import TooLarge
 from jaxsim.master.study import Options, Point, Study, described
@@ -27,9 +28,9 @@ Bounds = Mapping[str, tuple[int, int]] | None
 _LEAST_FOR_A_MEAN = 300_000  # states that the search for a mean passage time may always use
 
 
-def in_time(problem: Problem, times: Value, t0: Value) -> Point:
+def in_time(problem: Problem, times: Value, t0: Value, revise: Revise = None) -> Point:
     check_inputs(problem.network, t0)
-    course = evolve(problem, times, t0)
+    course = evolve(problem, times, t0, revise)
     return described(problem, course, course.values)
 
 
@@ -68,7 +69,7 @@ def solve(
     array([[0.1548, 0.4773, 0.3679]])
     """
     times, start = saved_times(times, t0)
-    study = Study(net, options, times, start, tol=tol, bounds=bounds, method=method)
+    study = Study(net, options, times, t0=start, tol=tol, bounds=bounds, method=method)
     found = study.each(lambda problem: in_time(problem, times, start))
     return Distribution(times=times, origin=study.origin(start), **found)
 
@@ -142,7 +143,7 @@ def first_passage(
     times, start = saved_times(times, t0)
     formula = _condition(check_network(net), condition)
     study = Study(
-        net, options, times, start, tol=tol, bounds=bounds, method=method, passage=formula
+        net, options, times, t0=start, tol=tol, bounds=bounds, method=method, passage=formula
     )
     structure, reasons = study.network.structure, []
     changing = names_read(structure, [formula]) & set(structure.changing_params)

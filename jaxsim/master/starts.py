@@ -12,8 +12,10 @@ from jax.custom_derivatives import SymbolicZero
 
 from jaxsim.errors import ModelError
 from jaxsim.network import Network
+from jaxsim.network.arguments import check_inputs
 from jaxsim.network.expression import show_number
 from jaxsim.network.functions import Value, array_module
+from jaxsim.network.holding import held_at
 from jaxsim.network.inputs import is_traced
 from jaxsim.network.network import named
 
@@ -23,8 +25,9 @@ from jaxsim.network.network import named
 class Stationary:
     """As `initial=`: the model's own stationary law, with `params` in place of its values.
 
-    It is worked out, and differentiated, at the parameters of the call. Events at set times have
-    not happened yet, and are left out. `initial` overrides the counts that fix conserved totals.
+    It is worked out, and differentiated, at the parameters of the call. Rates that depend on time
+    are held at their values at `t0`. Events at set times have not happened yet, and are left out.
+    `initial` overrides the counts that fix conserved totals.
     Under jit, vmap or grad it needs `bounds`, unless the solver has its own.
 
     >>> start = js.Stationary(params={"k": 4.0})
@@ -36,10 +39,13 @@ class Stationary:
     initial: Mapping[str, Any] | None = None
     bounds: Mapping[str, Any] | None = None
 
-    def model(self, network: Network) -> Network:
+    def model(self, network: Network, t0: Value = 0.0) -> Network:
+        """The network whose stationary law this is, for a run that starts at `t0`."""
         once = all(event.every is None for event in network.events)
         events = [event for event in network.events if not once or _reads_counts(network, event)]
-        return network.replace(self.params, self.initial, events if network.events else None)
+        network = network.replace(self.params, self.initial, events if network.events else None)
+        check_inputs(network, t0)
+        return held_at(network, t0)
 
     def tree_flatten(self) -> tuple[Any, Any]:
         bounds = [

@@ -39,8 +39,14 @@ class Options(TypedDict, total=False):
 
 class Study:
     def __init__(
-        self, network: Any, options: Mapping[str, Any], *traceable: Any, **settings: Any
+        self,
+        network: Any,
+        options: Mapping[str, Any],
+        *traceable: Any,
+        t0: Value = None,
+        **settings: Any,
     ) -> None:
+        self.t0 = np.float64(0) if t0 is None else t0
         given = given_options(options, Options.__annotations__)
         params, initial, sweep = (given.pop(name, None) for name in ("params", "initial", "sweep"))
         self.start = initial if isinstance(initial, Distribution | Stationary) else None
@@ -54,7 +60,7 @@ class Study:
         self.swept = Sweep(tuple(axes), tuple(axes.values()))
         if isinstance(initial, Distribution):
             self.rows = initial.as_start(network, self.swept)
-        traced = is_tracing() or is_traced(network, axes, self.start, traceable)
+        traced = is_tracing() or is_traced(network, axes, self.start, traceable, t0)
         self.settings = Settings(**given, **settings, traced=traced)
 
     def origin(self, t0: Value, equation: str = "master") -> Origin:
@@ -69,7 +75,7 @@ class Study:
             return spread(states, weights, error, unit)
         if self.start is None:
             return at_counts(network, unit)
-        model = self.start.model(network)
+        model = self.start.model(network, self.t0)
         own = dataclasses.replace(
             settings, bounds=self.start.bounds or settings.bounds, passage=None
         )

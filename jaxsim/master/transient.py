@@ -8,12 +8,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxsim.errors import SimulationError
-from jaxsim.lockstep import resources
 from jaxsim.master import growth, marching
 from jaxsim.master.events import Schedule
 from jaxsim.master.exponential import MOST_DENSE, exponential, work
 from jaxsim.master.links import summed
-from jaxsim.master.marching import Fault
+from jaxsim.master.marching import Fault, Revise
 from jaxsim.master.problem import Problem
 from jaxsim.master.process import Numbers, Process
 from jaxsim.master.space import Space, TooLarge
@@ -21,6 +20,7 @@ from jaxsim.master.starts import unseen
 from jaxsim.master.timing import Timing, check_events, names_read, timing, without_gradient
 from jaxsim.network.functions import Value, array_module
 from jaxsim.network.inputs import is_traced
+from jaxsim.results.room import check_room
 
 
 class Course(NamedTuple):
@@ -32,11 +32,15 @@ class Course(NamedTuple):
     values: Value  # (times, parameters)
 
 
-def _accounts(saved: Value, errors: Value, face: Value, arrived: Value, faces: int) -> tuple:
+def _accounts(
+    saved: Value, errors: Value, face: Value, arrived: Value, faces: int, emptied: bool = False
+) -> tuple:
+    """If `emptied`, what had left the bounds was thrown away after each time."""
     lost = (face >= 0) & ~arrived
-    leaks = summed(jnp.maximum(face, 0), saved[-1] * lost, faces)
+    leaks = summed(jnp.maximum(face, 0), (saved.sum(0) if emptied else saved[-1]) * lost, faces)
     tallies = saved @ jnp.stack([lost, arrived], 1).astype(float)
-    errors = jax.lax.stop_gradient(errors + jnp.maximum(tallies[:, 0], 0.0))
+    missing = jnp.maximum(tallies[:, 0], 0.0)
+    errors = jax.lax.stop_gradient(errors + (missing.cumsum() if emptied else missing))
     # Implicit steps can leave a little below 0. Not `maximum`, which halves the gradient at 0.
     # The zero waits for the tallies, which lets XLA overwrite `saved` and halves the memory.
     zero = 0.0 * jax.lax.stop_gradient(tallies[:, :1])
@@ -73,9 +77,13 @@ def _changing(
     numbers: Numbers,
     arrived: Value,
     *rest: Value,
+    revise: Revise,
 ) -> tuple:
-    saved, errors, values, fault = marching.march(process, method, smooth, space, numbers, *rest)
-    return *_accounts(saved, errors, space.face, arrived, space.limits.size), values, fault
+    saved, errors, values, fault = marching.march(
+        process, method, smooth, space, numbers, *rest, revise=revise
+    )
+    marks = space.face, arrived, space.limits.size
+    return *_accounts(saved, errors, *marks, revise is not None), values, fault
 
 
 def _choose(problem: Problem, space: Space, jumps: float, gaps: int, level: bool) -> str | None:
@@ -92,15 +100,6 @@ def _choose(problem: Problem, space: Space, jumps: float, gaps: int, level: bool
     if not is_traced(space):
         problem.check_work(space, costs[method])
     return method if level else asked
-
-
-def _check_room(space: Space, times: int) -> None:
-    size = 8.0 * space.links.size * times
-    if size > 1e8 and size > (free := resources.device_memory()) / 2:
-        raise TooLarge(
-            f"{space.links.size:,} states at {times:,} times would take {size / 1e9:,.1f} GB, more "
-            f"than half of the {free / 1e9:,.1f} GB that is free. Save fewer times."
-        )
 
 
 def _explain(problem: Problem, process: Process, space: Space, fault: Fault) -> str:
@@ -131,14 +130,17 @@ def _blind_spots(problem: Problem) -> Value:
     return sum(unseen(part) for part in parts if part.size and is_traced(part))
 
 
-def _attempt(problem: Problem, kind: Timing, times: Value, t0: Value, limits: np.ndarray) -> Course:
+def _attempt(
+    problem: Problem, kind: Timing, times: Value, t0: Value, revise: Revise, limits: np.ndarray
+) -> Course:
     settings, numbers = problem.settings, problem.numbers
     process, space, p = problem.space(limits)
-    _check_room(space, len(times))
+    what = f"{space.links.size:,} states at {len(times):,} times"
+    check_room(8.0 * space.links.size * len(times), what, "Save fewer times.", False, TooLarge)
     accuracy = min(settings.tol, 1e-5) / 4
     arrived = process.arrived(space.counts, numbers) & space.is_state
     rates, unsound = process.rates(space.counts, space.live, numbers, t0)
-    level = not (kind.varies or process.structure.events)
+    level = not (kind.varies or process.structure.events or revise)
     method = _choose(problem, space, rates.sum(0).max() * (times[-1] - t0), len(times), level)
     if level:
         marks = space.face, arrived, unsound
@@ -148,7 +150,17 @@ def _attempt(problem: Problem, kind: Timing, times: Value, t0: Value, limits: np
     else:
         p = p * (1 + _blind_spots(problem))
         found = _changing(
-            process, method, kind.smooth, space, numbers, arrived, p, times, t0, accuracy
+            process,
+            method,
+            kind.smooth,
+            space,
+            numbers,
+            arrived,
+            p,
+            times,
+            t0,
+            accuracy,
+            revise=revise,
         )
     *arrays, fault = found if is_traced(found) else jax.tree.map(np.asarray, found)
     course = Course(space, *arrays)
@@ -161,11 +173,14 @@ def _attempt(problem: Problem, kind: Timing, times: Value, t0: Value, limits: np
     return course
 
 
-def evolve(problem: Problem, times: Value, t0: Value) -> Course:
-    """On a space that is large enough. The error includes the start's own."""
+def evolve(problem: Problem, times: Value, t0: Value, revise: Revise = None) -> Course:
+    """On a space that is large enough. The error includes the start's own.
+
+    `revise` must give 0 outside the bounds. The error is then the sum of those between the times.
+    """
     check_events(problem.process.structure, dict(problem.numbers.extras))
     kind = timing(problem.process, problem.numbers)
-    attempt = functools.partial(_attempt, problem, kind, times, t0)
+    attempt = functools.partial(_attempt, problem, kind, times, t0, revise)
     scout = functools.partial(growth.scouted, problem, t0, times[-1])
     course = growth.grown(problem, attempt, scout=scout, eagerly=kind.varies)
     results = course.probabilities, course.arrived

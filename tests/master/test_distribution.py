@@ -8,6 +8,7 @@ from scipy import stats
 
 import jaxsim as js
 from jaxsim.cli import main
+from jaxsim.ensemble import starts
 
 PAIR = js.Network(
     "0 <-> A @ k, 1\n0 <-> B @ 2, 1", {"k": 4.0}, observables={"total": "A + B", "_$x<": "k*A/8"}
@@ -99,9 +100,36 @@ def test_statistics_start_from_a_distribution():
     summed = js.statistics(net, [0.0, 1.0], n=3000, seed=0, initial=start)
     np.testing.assert_allclose(summed.mean("X"), run.mean("X"))
     with pytest.raises(js.ModelError, match="first_chain="):
-        js.statistics(net, 1.0, n=10**13, seed=0, initial=start)
+        js.simulate(net, 1.0, n=10**13, seed=0, initial=start)
     with pytest.raises(js.ModelError, match="species are M, P"):
         js.simulate(js.models.gene_expression(), 1.0, seed=0, initial=start)
+
+
+def test_statistics_draw_their_starts_in_batches(monkeypatch):
+    net, sizes, draw = js.models.birth_death(), [], starts.drawn
+    start = js.Distribution.from_pmf(net, "X", [0.5, 0.0, 0.5])
+    options = {"n": 1000, "seed": 0, "initial": start, "first_chain": 7}
+    rates = np.linspace(1, 9, 1000)
+    run = js.simulate(net, [0.0, 1.0], per_chain={"k": rates}, **options)
+
+    def pmf(rates):
+        kept = {"histogram": "X", "size": 30, "per_chain": {"k": rates}}
+        return js.statistics(net, [0.0, 1.0], **kept, **options).pmf("X", size=30)
+
+    monkeypatch.setattr(starts, "_NUMBERS_A_BATCH", 0)
+    monkeypatch.setattr(starts, "drawn", lambda *given: sizes.append(len(given[3])) or draw(*given))
+    for found in (pmf(rates), jax.jit(pmf)(rates)):
+        np.testing.assert_allclose(found, run.pmf("X", size=30), atol=1e-12)
+    assert max(sizes) == 256
+
+
+def test_a_stationary_start_holds_the_rates_at_t0():
+    lines = ["0 -> X @ ramp*(1 + t)", js.Reaction("X -> 0", lambda x, p, t: t * x["X"])]
+    net = js.Network(lines, {"ramp": js.Interpolated([0, 4], [0.0, 8.0])})
+    start = js.Stationary()
+    assert js.master.stationary(start.model(net, 2.0)).mean("X") == pytest.approx(6)
+    found = js.statistics(net, [2.0], t0=2.0, initial=start, method=js.ODE())
+    assert found.mean("X")[0] == pytest.approx(6)
 
 
 def test_the_rate_equations_start_from_the_mean():

@@ -1,8 +1,11 @@
 import numpy as np
 import pytest
+from jax.tree_util import Partial
 from scipy import linalg, stats
 
 import jaxsim as js
+from jaxsim.master.solvers import in_time
+from jaxsim.master.study import Study
 
 solve = js.master.solve
 
@@ -206,3 +209,16 @@ def test_an_event_that_makes_half_a_molecule():
     net = js.models.birth_death().replace(events=js.Event(at=1, set={"X": "X/2"}))
     with pytest.raises(js.SimulationError, match=r"At t = 1, an event .* not whole"):
         solve(net, [2.0], bounds={"X": (0, 40)}, method="uniformization")
+
+
+def test_a_filter_revises_the_distribution_at_each_time():
+    def keep_even(index, counts, live, p, values, t):
+        p = p * live * (counts[0] % 2 == index % 2)
+        return p / p.sum()
+
+    times = np.array([1.0, 2.0])
+    options = {"on_failure": "flag"}
+    study = Study(js.Network("0 -> X @ 1"), options, bounds={"X": (0, 2)}, method="uniformization")
+    found = study.each(lambda problem: in_time(problem, times, 0.0, Partial(keep_even)))
+    np.testing.assert_allclose(found["probabilities"][1, :3] * np.e, [2 / 3, 2 / 3, 2 / 3])
+    np.testing.assert_allclose(found["error"], np.cumsum([1 - 2.5 / np.e, 1 - 2 / np.e]))
