@@ -7,7 +7,7 @@ import jax
 import numpy as np
 from jax import lax
 
-from jaxsim.lockstep import Scalar
+from jaxsim.lockstep import Buffer, Scalar, for_range
 from jaxsim.lockstep.lane import current
 from jaxsim.lockstep.unstable import is_tracing
 
@@ -28,6 +28,10 @@ def abreast(
         lambda carry: (carry[0] + 1, step(*carry)),
         (np.int32(0), state),
     )
+
+
+def copy(source: Buffer, target: Buffer, count: int) -> None:
+    for_range(0, count, lambda index, _: target.write(index, [source[index]]))
 
 
 def in_turn(launch: Callable[[State, Any], tuple[State, Any]], state: State, rows: Any) -> Any:

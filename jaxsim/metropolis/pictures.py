@@ -20,6 +20,12 @@ def lines(ax: Any, x: Any, chains: Any, label: str) -> None:
         ax.plot(x[every], other, color=colour, alpha=0.3, linewidth=0.5)
 
 
+def with_errors(ax: Any, x: Any, y: Any, errors: Any, label: str) -> None:
+    order = np.argsort(x)
+    colour = plots.line(ax, x[order], y[order], label, marker="o", markersize=3)
+    ax.vlines(x, y - errors, y + errors, color=colour)
+
+
 def traces(named: Mapping[str, Any], ax: Any) -> Any:
     ax = plots.axes(ax)
     for name, chains in named.items():

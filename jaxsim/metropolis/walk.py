@@ -12,7 +12,7 @@ from jaxsim import lockstep
 from jaxsim.lockstep import Buffer, Chain, Scalar
 from jaxsim.lockstep.lane import current
 from jaxsim.lockstep.random import Stream, exponential, stream_for
-from jaxsim.metropolis.looping import abreast
+from jaxsim.metropolis.looping import abreast, copy
 from jaxsim.metropolis.proposals import GaussianStep, OwnStep, next_key
 from jaxsim.metropolis.traced import Traced
 from jaxsim.network.functions import Value
@@ -95,8 +95,8 @@ class Walk(lockstep.Program):
         points.write(rung * (self.dimensions + 1), [*point.x, point.log_density])
 
     def start(self, chain: Chain) -> State:
-        _copy(chain.buffer("factor"), Buffer("factors"), self.rungs * self._factor_size)
-        _copy(chain.buffer("temperature"), Buffer("ladder"), self.rungs)
+        copy(chain.buffer("factor"), Buffer("factors"), self.rungs * self._factor_size)
+        copy(chain.buffer("temperature"), Buffer("ladder"), self.rungs)
         carried = Stream(*chain.buffer("streams").read(0, 4))
         unseeded = (carried.a | carried.b | carried.c | carried.d) == 0
         seeded = stream_for(chain.buffer("key").read(0, 2), chain.number)
@@ -184,7 +184,7 @@ class TemperedWalk(Walk):
         return {**super().scratch, "rungs": rungs, "swaps": (self.rungs, np.int64)}
 
     def start(self, chain: Chain) -> State:
-        _copy(chain.buffer("points"), Buffer("rungs"), self.rungs * (self.dimensions + 1))
+        copy(chain.buffer("points"), Buffer("rungs"), self.rungs * (self.dimensions + 1))
         Buffer("swaps").write(0, [np.int64(0)] * self.rungs)
         return super().start(chain)
 
@@ -211,10 +211,6 @@ class TemperedWalk(Walk):
         return step
 
     def finish(self, chain: Chain, state: State) -> Scalar:
-        _copy(Buffer("rungs"), chain.buffer("last_points"), self.rungs * (self.dimensions + 1))
+        copy(Buffer("rungs"), chain.buffer("last_points"), self.rungs * (self.dimensions + 1))
         chain.buffer("counts").write(2, Buffer("swaps").read(0, self.rungs - 1))
         return super().finish(chain, state)
-
-
-def _copy(source: Buffer, target: Buffer, count: int) -> None:
-    lockstep.for_range(0, count, lambda index, _: target.write(index, [source[index]]))

@@ -1,0 +1,82 @@
+"""The checkerboard update, with a lattice to each lane."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from jaxsim import lockstep
+from jaxsim.lockstep import Buffer, Chain, Scalar
+from jaxsim.lockstep.lane import current
+from jaxsim.lockstep.random import Stream
+from jaxsim.metropolis.looping import copy
+from jaxsim.metropolis.spins import words
+from jaxsim.metropolis.spins.program import Replica, State
+
+_STREAMS = Buffer("streams")
+
+
+def _while_in_doubt(step: Any, carry: Any) -> Any:
+    lanes = current()
+    return lanes.together(lambda c: (c[0] > 0) & (lanes.count(c[1] != 0) > 0), step, carry)
+
+
+@dataclasses.dataclass(frozen=True)
+class Checkerboard(Replica):
+    """A step is a sweep: all the black sites, then all the white."""
+
+    has_field: bool
+
+    @property
+    def packing(self) -> words.Packing:
+        return words.Packing(self.size)
+
+    @property
+    def scratch(self) -> Mapping[str, tuple[int, Any]]:
+        count = self.packing.words
+        return {"words": (2 * count, np.uint32), "streams": (4 * count, np.uint32)}
+
+    def _colour(self, colour: Scalar) -> Buffer:
+        return Buffer("words", colour * self.packing.words)
+
+    def fill(self, chain: Chain, stream: Stream, turned: Scalar, at_random: Scalar) -> None:
+        count = self.packing.words
+
+        def place(index: Scalar, _: None) -> None:
+            given = [chain.buffer("start")[first + index] for first in (0, count)]
+            own, spins = words.first_words(self.packing, stream, index, given, turned, at_random)
+            _STREAMS.write(4 * index, own)
+            Buffer("words").write(index, spins, stride=count)
+
+        lockstep.for_range(0, count, place)
+
+    def update(self, state: State) -> tuple[Scalar, None]:
+        def half_sweep(colour: Scalar, _: None) -> None:
+            these, others = self._colour(colour), self._colour(1 - colour)
+
+            def one(index: Scalar, _: None) -> None:
+                own, stream = these[index], Stream(*_STREAMS.read(4 * index, 4))
+                unlike = self.packing.unlike(own, others.__getitem__, colour, index)
+                groups = words.groups(own, unlike, state.thresholds, self.has_field)
+                used = self.packing.used(index)
+                stream, flips = words.flips(stream, groups, used, _while_in_doubt)
+                these[index] = own ^ flips
+                _STREAMS.write(4 * index, stream)
+
+            lockstep.for_range(0, self.packing.words, one)
+
+        lockstep.for_range(0, 2, half_sweep)
+        return np.int64(1), None
+
+    def counts(self, own: None) -> tuple[Scalar, Scalar]:
+        def add(index: Scalar, totals: Any) -> Any:
+            black, white = self._colour(0)[index], self._colour(1).__getitem__
+            unlike, up = words.counts(self.packing, black, white, index)
+            return totals[0] + unlike, totals[1] + up
+
+        return lockstep.for_range(0, self.packing.words, add, (np.uint32(0), np.uint32(0)))
+
+    def finish(self, chain: Chain, state: State) -> Scalar:
+        copy(Buffer("words"), chain.buffer("spins"), 2 * self.packing.words)
+        return np.False_
