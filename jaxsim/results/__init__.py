@@ -5,6 +5,7 @@ from jaxsim.results.density import Density
 from jaxsim.results.distribution import Distribution
 from jaxsim.results.ensemble import Ensemble
 from jaxsim.results.final import Final
+from jaxsim.results.moments import Moments
 from jaxsim.results.passage import FirstPassage
 from jaxsim.results.statistics import Statistics
 from jaxsim.results.status import Status
@@ -18,6 +19,7 @@ __all__ = [
     "Ensemble",
     "Final",
     "FirstPassage",
+    "Moments",
     "Statistics",
     "Status",
     "Trace",

@@ -1,0 +1,214 @@
+"""Rate laws as power series about a point: exact for polynomials, and Taylor's for the rest."""
+
+import collections
+import functools
+import math
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxsim.master.timing import names_read
+from jaxsim.moments.monomials import Bilinear, Monomial, Monomials, padded, products, times, up_to
+from jaxsim.network.expression import ONE, Call, Expression, Number, Symbol, product, quotient
+from jaxsim.network.functions import Value, array_module
+from jaxsim.network.rates import Scope
+from jaxsim.network.reaction import MAX_ORDER, Step
+from jaxsim.network.structure import Structure
+from jaxsim.network.switches import COMPARISONS
+
+# The weight of each product of species and of a formula that reads none.
+Polynomial = dict[tuple[Monomial, Expression], float]
+Law = Callable[[Value, int], Value]  # from the amounts of all species, and a reaction's number
+
+_JUMPING = COMPARISONS | {"floor", "ceil", "round", "trunc", "sign", "mod", "rem", "factorial"}
+_MOST_TERMS = 10_000
+
+
+def _multiplied(a: Polynomial, b: Polynomial) -> Polynomial:
+    found: Polynomial = collections.defaultdict(float)
+    for (left, first), x in a.items():
+        for (right, second), y in b.items():
+            found[times(left, right), product(first, second)] += x * y
+    return dict(found)
+
+
+def reads_species(structure: Structure, formula: Expression) -> bool:
+    return bool(names_read(structure, [formula]) & structure.species_index.keys())
+
+
+def as_polynomial(structure: Structure, formula: Expression) -> Polynomial | None:
+    """In the species; None if it is not one. Terms of weight 0 stay, as for a symbol."""
+    if isinstance(formula, Number):
+        return {((), ONE): formula.value}
+    if not reads_species(structure, formula):
+        return {((), formula): 1.0}
+    match formula:
+        case Symbol(name) if name in structure.definitions:
+            return as_polynomial(structure, structure.definitions[name])
+        case Symbol(name):
+            return {((structure.species_index[name],), ONE): 1.0}
+        case Call("neg", (inner,)):
+            function, operands = "mul", [Number(-1.0), inner]
+        case Call("div", (top, bottom)) if not reads_species(structure, bottom):
+            function, operands = "mul", [top, quotient(ONE, bottom)]
+        case Call("pow", (base, Number(power))) if power in range(MAX_ORDER + 1):
+            function, operands = "mul", [base] * int(power)
+        case Call("add" | "mul" as function, arguments):
+            operands = list(arguments)
+        case _:
+            return None
+    found: Polynomial = {((), ONE): 1.0} if function == "mul" else {}
+    for operand in operands:
+        part = as_polynomial(structure, operand)
+        if part is None or len(part) * len(found) > _MOST_TERMS:
+            return None
+        if function == "mul":
+            found = _multiplied(found, part)
+        else:
+            found |= {key: found.get(key, 0.0) + weight for key, weight in part.items()}
+    return found
+
+
+def _polynomial_law(structure: Structure, step: Step, deterministic: bool) -> Polynomial | None:
+    formula = step.law if step.constant is None else step.constant
+    found = None if formula is None else as_polynomial(structure, formula)
+    if found is None or step.constant is None:
+        return found
+    for name, order in step.reactants:
+        for taken in range(int(order)):  # type: ignore[arg-type]
+            factor: Polynomial = {((structure.species_index[name],), ONE): 1.0}
+            if taken and not deterministic:
+                factor[(), ONE] = -float(taken)
+            found = _multiplied(found, factor)
+    return found
+
+
+def _vanishes(polynomial: Polynomial, species: int, count: int) -> bool:
+    rest: Polynomial = collections.defaultdict(float)
+    for (monomial, formula), weight in polynomial.items():
+        others = tuple(i for i in monomial if i != species)
+        rest[others, formula] += weight * count ** (len(monomial) - len(others))
+    return not any(rest.values())
+
+
+def jumps_with_counts(structure: Structure, step: Step) -> bool:
+    return any(
+        isinstance(node, Call) and node.function in _JUMPING and reads_species(structure, node)
+        for node in structure.nodes(step.expressions())
+    )
+
+
+class Laws:
+    """Series in the deviations d of the free species, where the amounts are point + weights @ d.
+
+    `deterministic` takes the laws of the rate equations, to first degree.
+    """
+
+    def __init__(
+        self, structure: Structure, weights: np.ndarray, order: int, deterministic: bool
+    ) -> None:
+        self.structure, self.weights = structure, weights
+        self.polynomials = [
+            _polynomial_law(structure, step, deterministic) for step in structure.reactions
+        ]
+        self.taylor = {
+            index: self._taylor_plan(structure.reactions[index], order, deterministic)
+            for index, polynomial in enumerate(self.polynomials)
+            if polynomial is None
+        }
+        terms = [
+            (index, deviation, formula, rest, weight * share)
+            for index, polynomial in enumerate(self.polynomials)
+            for (monomial, formula), weight in (polynomial or {}).items()
+            for (deviation, rest), share in self._expanded(monomial).items()
+            if len(deviation) <= 1 or not deterministic
+        ]
+        series = [m for plan in self.taylor.values() for m in up_to(*plan)]
+        self.terms = Monomials([*(term[1] for term in terms), *series], weights.shape[1])
+        formulas = {formula: k for k, formula in enumerate(dict.fromkeys(t[2] for t in terms))}
+        self._formulas, self._rests = list(formulas), padded([term[3] for term in terms])
+        width = len(self.terms)
+        self._sum = Bilinear.of(
+            [
+                (index * width + self.terms.index[deviation], formulas[formula], k, weight)
+                for k, (index, deviation, formula, _, weight) in enumerate(terms)
+            ],
+            len(structure.reactions) * width,
+        )
+
+    def _expanded(self, monomial: Monomial) -> dict[tuple[Monomial, Monomial], float]:
+        """A product of species, as products of deviations and of entries of the point."""
+        found: dict[tuple[Monomial, Monomial], float] = {((), ()): 1.0}
+        for species in monomial:
+            before, found = found, collections.defaultdict(float)
+            for (deviation, rest), weight in before.items():
+                found[deviation, (*rest, species)] += weight
+                for j in np.flatnonzero(self.weights[species]).tolist():
+                    found[times(deviation, (j,)), rest] += weight * self.weights[species, j]
+        return found
+
+    def _taylor_plan(self, step: Step, order: int, deterministic: bool) -> tuple[list[int], int]:
+        """The free species that a law depends on, and the degree to expand it to."""
+        index, in_python = self.structure.species_index, step.law is None and step.constant is None
+        names = {*names_read(self.structure, step.expressions()), *dict(step.reactants)}
+        read = [i for name, i in index.items() if in_python or name in names]
+        variables = np.flatnonzero(self.weights[read].any(0)).tolist()
+        if deterministic:
+            return variables, 1
+        # A Python function may well be a cubic mass-action law, which should come out exact.
+        return variables, 2 if len(variables) > 4 else min(max(order, 2 + in_python), 4)
+
+    @functools.cached_property
+    def cut_offs(self) -> list[tuple[int, int, int]]:
+        """Laws that may not fall to 0 when a reactant runs out: reaction, species, count needed."""
+        index = self.structure.species_index
+        return [
+            (r, index[name], int(-change))
+            for r, (step, polynomial) in enumerate(
+                zip(self.structure.reactions, self.polynomials, strict=True)
+            )
+            for name, change in (step.change().items() if step.constant is None else ())
+            if any(
+                polynomial is None or not _vanishes(polynomial, index[name], count)
+                for count in range(min(int(-change), MAX_ORDER + 1))
+            )
+        ]
+
+    @property
+    def is_linear(self) -> bool:
+        return not self.taylor and not self.cut_offs and self.terms.degrees[-1] <= 1
+
+    def coefficients(self, point: Value, scope: Scope, law: Law) -> Value:
+        """(reactions, terms)"""
+        factors = [scope.number(formula) for formula in self._formulas]
+        found = self._sum(array_module(*factors).array(factors), products(point, self._rests))
+        found = found.reshape(len(self.polynomials), len(self.terms))
+        for index, (variables, degree) in self.taylor.items():
+            places = np.array([self.terms.index[m] for m in up_to(variables, degree)])
+            along = self.weights[:, variables]
+            series = _taylor(lambda d, r=index, w=along: law(point + w @ d, r), along, degree)
+            found = jnp.asarray(found).at[index, places].set(series)
+        return found
+
+
+def _taylor(function: Callable[..., Value], along: np.ndarray, degree: int) -> Value:
+    """The coefficients at 0, in the order of `up_to`."""
+
+    def deepened(inner: Callable[..., tuple]) -> Callable[..., tuple]:
+        def outer(d: Value) -> tuple:
+            slope, lower = jax.jacfwd(lambda d: ((own := inner(d))[-1], own), has_aux=True)(d)
+            return *lower, slope
+
+        return outer
+
+    size = along.shape[1]
+    derivatives: Callable[..., tuple] = lambda d: (function(d),)  # noqa: E731
+    for _ in range(degree if size else 0):
+        derivatives = deepened(derivatives)
+    flat = jnp.concatenate([jnp.ravel(tensor) for tensor in derivatives(jnp.zeros(size))])
+    monomials = up_to(range(size), degree)
+    places = [sum((i + 1) * size**k for k, i in enumerate(m)) for m in monomials]
+    repeats = [math.prod(map(math.factorial, collections.Counter(m).values())) for m in monomials]
+    return flat[np.array(places)] / np.array(repeats, float)

@@ -1,0 +1,78 @@
+"""The public solvers."""
+
+from collections.abc import Callable
+from typing import Any, Unpack
+
+import numpy as np
+
+from jaxsim.moments import formulas
+from jaxsim.moments.study import Options, Study
+from jaxsim.network import Network
+from jaxsim.network.arguments import check_inputs, saved_times
+from jaxsim.network.functions import Value
+from jaxsim.results.moments import Moments
+
+
+def solve(
+    net: Network,
+    times: Any,
+    order: int = 2,
+    closure: str | Callable[[Value], Value] = "normal",
+    *,
+    t0: float = 0.0,
+    **options: Unpack[Options],
+) -> Moments:
+    """The moments up to `order` at `times`, with the higher ones given by `closure`.
+
+    Args:
+        times: an end time, for 101 even points from `t0`, or a non-decreasing array.
+        closure: "maxent", "normal", "lognormal", "gamma", "poisson", "derivative_matching", or a
+            JAX function from the moments of `equations(net, order)` to its higher ones.
+        params: values to use in place of the network's.
+        initial: counts to use in place of the network's, a `Distribution` or `Stationary()`.
+        sweep: values of parameters or initial counts; each name adds a leading axis.
+        bounds: for "maxent", the lowest and highest count of some species. Found by default.
+        integrator: tolerances and the solver, as `js.ODE(rtol=1e-6)`.
+        max_equations: 5,000 by default.
+        max_states: for "maxent", the most states in its support.
+        on_failure: "raise", or "flag" to give NaN from where a closure fails.
+
+    >>> decay = js.Network("A -> 0 @ 1", initial={"A": 100})
+    >>> js.moments.solve(decay, [1.0]).var("A").round(4)
+    array([23.2544])
+    """
+    span = saved_times(times, t0)
+    study = Study(net, order, closure, options)
+    check_inputs(study.network, span[1])
+    found = formulas.run(study, closure, span)
+    return Moments(times=span[0], origin=study.origin(span[1]), **found)
+
+
+def stationary(
+    net: Network,
+    order: int = 12,
+    closure: str | Callable[[Value], Value] = "maxent",
+    **options: Unpack[Options],
+) -> Moments:
+    """The moments at rest, with their `eigenvalues`. Takes the arguments of `solve`.
+
+    >>> round(float(js.moments.stationary(js.models.schlogl()).mean("X")), 1)
+    40.3
+    """
+    study = Study(net, order, closure, options)
+    formulas.check_steady(study.network, study.structure)
+    found = formulas.run(study, closure, None)
+    return Moments(times=None, origin=study.origin(np.float64(0)), **found)
+
+
+def linear_noise(
+    net: Network, times: Any = None, *, t0: float = 0.0, **options: Unpack[Options]
+) -> Moments:
+    """The rate equations, and normal noise about them. Without `times`, their steady state.
+
+    >>> round(float(js.moments.linear_noise(js.models.gene_expression()).fano("P")), 6)
+    9.0
+    """
+    if times is None:
+        return stationary(net, 2, "linear_noise", **options)
+    return solve(net, times, 2, "linear_noise", t0=t0, **options)
