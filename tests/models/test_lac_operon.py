@@ -2,6 +2,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from expectations import SIGMAS
 
 import jaxsim as js
 
@@ -65,6 +66,38 @@ def test_cells_switch_both_ways_at_a_steady_dose():
     assert has_been_on[:, -1].sum() > 30
     assert (has_been_on & (permease < 5)).any(axis=1).sum() > 15
     assert np.mean((permease > 30) & (permease < 100)) < 0.1  # and are seldom in between
+
+
+@pytest.mark.slow
+def test_hybrid_cells_switch_on_as_often_as_exact_ones():
+    hybrid, exact = (
+        js.first_passage(
+            TMG, "P > 150", 300.0, n=600, seed=seed, method=method, params={"T_e": 0.009}
+        )
+        for seed, method in enumerate((HYBRID, None))
+    )
+    error = np.hypot(hybrid.standard_error, exact.standard_error)
+    assert abs(hybrid.probability - exact.probability) < SIGMAS * error < exact.probability / 2
+
+
+@pytest.mark.slow
+def test_two_rates_that_follow_the_dose_predict_the_full_model():
+    sweep, times, n = {"T_e": [0.0074, 0.0078]}, np.array([1000.0, 2500.0]), 300
+    rates = js.switching.rates(
+        TMG, "P < 5", "P > 150", seed=1, method=HYBRID, sweep=sweep, rtol=0.1
+    )
+    assert rates.up[1] > rates.up[0]
+    assert rates.down[1] < rates.down[0] / 4
+
+    def two_state(up, down):
+        return (up / (up + down))[:, None] * -np.expm1(-np.outer(up + down, times))
+
+    predicted = two_state(rates.up, rates.down)
+    variance = predicted * (1 - predicted) / n
+    variance += (two_state(rates.up + rates.up_standard_error, rates.down) - predicted) ** 2
+    variance += (two_state(rates.up, rates.down + rates.down_standard_error) - predicted) ** 2
+    cells = js.simulate(TMG, times, n=n, seed=2, method=HYBRID, sweep=sweep)
+    assert (abs(induced(cells).mean(axis=1) - predicted) < SIGMAS * np.sqrt(variance)).all()
 
 
 def test_feedback_holds_a_colony_at_half_induced():
