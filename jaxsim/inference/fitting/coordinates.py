@@ -1,0 +1,87 @@
+"""The space that a fit searches: logs of positive values, and the others in their own units."""
+
+import dataclasses
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any, Self
+
+import jax
+import numpy as np
+
+from jaxsim.errors import ModelError, suggest
+from jaxsim.network.functions import Value, array_module
+from jaxsim.network.network import named
+
+_FARTHEST = 200.0  # in the log, which keeps squares of values finite
+
+
+def _limits_of(name: str, ends: Any) -> tuple[float, float]:
+    try:
+        low, high = ends
+        low, high = (
+            float(-math.inf if low is None else low),
+            float(math.inf if high is None else high),
+        )
+    except (TypeError, ValueError):
+        low = high = math.nan
+    if not low < high:
+        raise ModelError(
+            f"The limits of {name!r} must be (lowest, highest), with None for no limit, "
+            f"not {repr(ends)[:60]}."
+        )
+    return low, high
+
+
+@dataclasses.dataclass(frozen=True)
+class Coordinates:
+    is_log: np.ndarray
+    units: np.ndarray  # of those that are not logs
+    limits: np.ndarray  # (2, values), on the natural scale
+
+    @classmethod
+    def of(cls, names: Sequence[str], start: np.ndarray, limits: Mapping[str, Any] | None) -> Self:
+        """A value stays positive if it starts so, unless its lower limit is negative."""
+        ends = np.tile([[-np.inf], [np.inf]], len(names))
+        for name, own in named(limits, "limits").items():
+            if name not in names:
+                raise ModelError(
+                    f"limits= names {name!r}, which is not free. {suggest(name, names)}"
+                )
+            ends[:, names.index(name)] = _limits_of(name, own)
+        start = np.clip(start, *ends)
+        is_log = (start > 0) & ((ends[0] >= 0) | np.isinf(ends[0]))
+        span = np.where(np.isfinite(ends).all(0), (ends[1] - ends[0]) / 10, 1.0)
+        return cls(is_log, np.where(start != 0, np.abs(start), span), ends)
+
+    def encode(self, values: np.ndarray) -> np.ndarray:
+        """The nearest point within the limits."""
+        values = np.clip(values, *self.limits)
+        with np.errstate(divide="ignore"):
+            logs = np.clip(np.log(np.maximum(values, 0)), -_FARTHEST, _FARTHEST)
+        return np.where(self.is_log, logs, values / self.units)
+
+    def decode(self, point: Value) -> Value:
+        xp = array_module(point)
+        return xp.where(self.is_log, xp.exp(point * self.is_log), point * self.units)
+
+    def slopes(self, point: np.ndarray) -> np.ndarray:
+        """Of each value along its coordinate."""
+        return np.where(self.is_log, self.decode(point), self.units)
+
+    @property
+    def box(self) -> np.ndarray:
+        return np.stack([self.encode(ends) for ends in self.limits])
+
+    def clip(self, point: Value) -> Value:
+        return array_module(point).clip(point, *self.box)
+
+    def scattered(self, centre: np.ndarray, count: int, key: Value, factor: float) -> np.ndarray:
+        """Points that evenly fill the limits, or without two, a `factor` either side of `centre`."""
+        low, high = self.box
+        is_closed = np.isfinite(self.limits).all(0) & (low > -_FARTHEST)
+        reach = math.log(factor)
+        low = np.where(is_closed, low, np.maximum(low, centre - reach))
+        high = np.where(is_closed, high, np.minimum(high, centre + reach))
+        random = np.random.default_rng(np.asarray(jax.random.key_data(key)))
+        strata = random.permuted(np.tile(np.arange(count)[:, None], len(centre)), axis=0)
+        return low + (high - low) * (strata + random.random(strata.shape)) / max(count, 1)

@@ -1,0 +1,156 @@
+"""Searches that follow the gradient: optax's L-BFGS by default, or any optax optimiser."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from jaxsim.inference.fitting.curvature import Curvature, measure
+from jaxsim.inference.fitting.objective import Objective, Trial
+from jaxsim.network.functions import Value
+
+CONVERGED = 1e-3  # of log-likelihood left to gain, which is 0.045 standard errors to go
+_AIMED_FOR = 1e-7
+_LONGEST_STEP = 1.5  # in any coordinate: wilder trial points can be very dear to solve
+_MEMORY = 20
+_PATIENCE = 100  # steps in which a user's optimiser must gain something
+
+
+class Descent(NamedTuple):
+    best: Trial
+    curvature: Curvature | None = None  # a rough one, near the best point
+
+
+@functools.cache
+def _lbfgs(is_whitened: bool) -> tuple[Callable, Callable]:
+    import optax
+
+    steer = optax.scale_by_lbfgs(_MEMORY, scale_init_precond=not is_whitened)
+    return jax.jit(steer.init), jax.jit(steer.update)
+
+
+def _line_search(objective: Objective, start: Trial, direction: np.ndarray) -> tuple[Trial, float]:
+    """A step that meets Wolfe's weak conditions, or else the best found, and its length.
+
+    optax's own searches would compile the likelihood a second time, which can take longer than
+    the whole fit.
+    """
+    slope, longest = start.slope @ direction, _LONGEST_STEP / np.abs(direction).max()
+    low, high, length, best = 0.0, np.inf, min(1.0, longest), (start, 0.0)
+    for _ in range(25):
+        trial = objective(objective.coordinates.clip(start.point + length * direction))
+        promised = min(start.slope @ (trial.point - start.point), 0.0)
+        if not trial.loss < min(start.loss + 1e-4 * promised, best[0].loss):
+            high = length
+            excess = trial.loss - start.loss - slope * length
+            length *= np.clip(-slope * length / (2 * max(excess, 1e-300)), 0.1, 0.5)
+            if low > 0 or -slope * length < _AIMED_FOR / 10:
+                break
+            continue
+        low, best = length, (trial, length)
+        if trial.slope @ direction > 0.9 * slope or high < np.inf or length >= longest:
+            break
+        length = min(4 * length, longest)
+    return best
+
+
+def _round(objective: Objective, at: Trial, curvature: Curvature | None, steps: int) -> Trial:
+    """L-BFGS along the curvature's whitened axes, until it stalls or the limits that bind change."""
+    held = objective.is_held(at)
+    basis = np.eye(len(held))[:, ~held] if curvature is None else curvature.whitening
+    basis = np.pad(basis, ((0, 0), (0, held.sum())))  # one shape, so that optax compiles once
+    init, update = _lbfgs(curvature is not None)
+    place = np.zeros(len(held))
+    state = init(place)
+    for _ in range(steps):
+        slope = at.slope @ basis
+        step, state = update(slope, state, place)
+        step = -np.asarray(step)
+        if curvature is None and not place.any() and slope.any():
+            step = -slope / np.linalg.norm(slope)  # on a plateau the slope gives no scale
+        if not step @ slope < 0 or (curvature is not None and slope @ slope < 2 * _AIMED_FOR):
+            break
+        before, (at, length) = at, _line_search(objective, at, basis @ step)
+        is_clipped = not np.allclose(at.point, before.point + length * basis @ step, 0, 1e-12)
+        if before.loss - at.loss < _AIMED_FOR / 10 or is_clipped:
+            break
+        place = place + length * step
+    return at
+
+
+def _off_saddle(objective: Objective, at: Trial, curvature: Curvature) -> Trial:
+    """A symmetric start can lead to a point with no slope that is still no minimum."""
+    if not (curvature.sizes[:1] < -0.1).any():
+        return at
+    axis = curvature.axes[:, 0]
+    tried = [objective(objective.coordinates.clip(at.point + by * axis)) for by in (0.1, -0.1)]
+    return min([at, *tried], key=lambda trial: trial.loss)
+
+
+def by_lbfgs(objective: Objective, start: Descent, max_steps: int) -> Descent:
+    """Rounds of L-BFGS, between which the Hessian is measured to start the next one well."""
+    at, curvature = start
+    length = min(max_steps, 12 + 2 * len(at.point))
+    for _ in range(-(-max_steps // length)):
+        if curvature is not None and not np.array_equal(
+            curvature.axes.any(1), ~objective.is_held(at)
+        ):
+            curvature = None
+        before, was_plain = at, curvature is None
+        at = _round(objective, at, curvature, length)
+        if at is before and not was_plain:
+            if curvature is not None and curvature.gain(at.slope) < CONVERGED:
+                break
+            # Whitened steps can point out through a limit, where the plain slope does not.
+            if (at := _round(objective, at, None, length)) is before:
+                break
+        curvature = measure(objective, at, curvature)
+        is_done = curvature.gain(at.slope) < _AIMED_FOR or before.loss - at.loss < 10 * _AIMED_FOR
+        if is_done and (not was_plain or curvature.gain(at.slope) < _AIMED_FOR):
+            before, at = at, _off_saddle(objective, at, curvature)
+            if before.loss - at.loss < CONVERGED / 10:
+                return Descent(before, curvature)
+    return Descent(at, curvature)
+
+
+def polished(objective: Objective, at: Trial, curvature: Curvature) -> Trial:
+    """A last Newton step across any ridge. Off its crest, a curved ridge does not look flat."""
+    steep = curvature.whitening[:, curvature.sizes > 1]
+    if not 0 < curvature.gain(at.slope) < CONVERGED:
+        return at
+    trial = objective(objective.coordinates.clip(at.point - steep @ (at.slope @ steep)))
+    is_nearer = np.linalg.norm(trial.slope @ steep) < np.linalg.norm(at.slope @ steep)
+    return trial if is_nearer and trial.loss < at.loss + CONVERGED / 10 else at
+
+
+def by_optimizer(objective: Objective, start: Descent, max_steps: int, optimizer: Any) -> Descent:
+    """The optimiser sees the loss per row, so that a learning rate suits tables of any length."""
+    import optax
+
+    likelihood, coordinates = objective.likelihood, objective.coordinates
+    rows, optimizer = sum(map(len, likelihood.tables)), optax.with_extra_args_support(optimizer)
+
+    def loss(point: Value) -> Value:
+        values = coordinates.decode(coordinates.clip(point))
+        total = likelihood.evaluate(values, floor=objective.floor).total
+        return jax.numpy.where(total > -np.inf, -total / rows, np.inf)
+
+    @jax.jit
+    def update(slope: Value, state: Any, point: Value, value: Value) -> tuple[Value, Any]:
+        return optimizer.update(slope, state, point, value=value, grad=slope, value_fn=loss)
+
+    at = best = start.best
+    state, waited = optimizer.init(jax.numpy.asarray(at.point)), 0
+    state = jax.tree.map(np.asarray, state)  # weak types would compile the update twice
+    for _ in range(max_steps):
+        slope = np.where(objective.is_held(at), 0.0, at.slope) / rows
+        step, state = update(slope, state, at.point, np.float64(at.loss / rows))
+        tried = (coordinates.clip(at.point + np.nan_to_num(step) / 4**k) for k in range(10))
+        before, at = at, next((t for t in map(objective, tried) if t.loss < np.inf), at)
+        waited = 0 if at.loss < best.loss - _AIMED_FOR else waited + 1
+        best = min(best, at, key=lambda trial: trial.loss)
+        if waited > _PATIENCE or (waited > 3 and np.abs(at.point - before.point).max() < 1e-9):
+            break
+    return Descent(best)

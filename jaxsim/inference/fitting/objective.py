@@ -1,0 +1,61 @@
+"""What a fit minimises, and the bar that shows it doing so."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxsim.ensemble.progress import _PATIENCE_SECONDS, _is_watched
+from jaxsim.inference.fitting.coordinates import Coordinates
+from jaxsim.inference.fitting.likelihood import Evaluation, Likelihood
+
+Report = Callable[[float], None]
+
+
+class Trial(NamedTuple):
+    point: np.ndarray
+    loss: float  # minus the log-likelihood, and inf if the point failed
+    slope: np.ndarray
+    found: Evaluation
+
+
+class Objective:
+    def __init__(self, likelihood: Likelihood, coordinates: Coordinates, report: Report) -> None:
+        self.likelihood, self.coordinates, self.report = likelihood, coordinates, report
+        self.floor, self.evaluations = 0.0, 0
+
+    def __call__(self, point: np.ndarray, key: Any = None) -> Trial:
+        values, is_smooth = self.coordinates.decode(point), key is None
+        found = self.likelihood.evaluate(values, key, self.floor, gradient=is_smooth)
+        slope = -found.gradient * self.coordinates.slopes(point) if is_smooth else 0 * point
+        is_sound = np.isfinite(found.total) and np.isfinite(slope).all()
+        self.evaluations += 1
+        self.report(float(found.total))
+        return Trial(point, -float(found.total) if is_sound else np.inf, slope, found)
+
+    def is_held(self, trial: Trial) -> np.ndarray:
+        """Which coordinates are pressed against a limit."""
+        low, high = self.coordinates.box
+        return (trial.point <= low) & (trial.slope > 0) | (trial.point >= high) & (trial.slope < 0)
+
+
+@contextlib.contextmanager
+def reporting(wanted: bool | None) -> Iterator[Report]:
+    """A search has no known length, so the bar counts evaluations and shows the best so far."""
+    if not (_is_watched() if wanted is None else wanted):
+        yield lambda _: None
+        return
+    from tqdm import tqdm
+
+    delay = _PATIENCE_SECONDS if wanted is None else 0
+    with tqdm(desc="fit", unit=" evaluations", leave=False, delay=delay) as bar:
+        best = -np.inf
+
+        def report(total: float) -> None:
+            nonlocal best
+            best = total if total > best else best
+            bar.set_postfix_str(f"log-likelihood {best:.2f}", refresh=False)
+            bar.update()
+
+        yield report

@@ -1,0 +1,201 @@
+"""What a fit found."""
+
+import html
+import math
+from statistics import NormalDist
+from typing import TYPE_CHECKING, Any
+
+import jax
+import numpy as np
+
+from jaxsim.errors import ModelError, abridge
+from jaxsim.inference.fitting import plots
+from jaxsim.inference.fitting.bounds import hull
+from jaxsim.inference.fitting.curvature import Summit
+from jaxsim.inference.fitting.data import Measurements, as_tables
+from jaxsim.inference.fitting.likelihood import Likelihood
+from jaxsim.inference.fitting.objective import Objective
+from jaxsim.inference.fitting.routing import SEARCH
+from jaxsim.network.functions import Value
+from jaxsim.results.result import Origin, Outcome, Sweep, record, static
+
+if TYPE_CHECKING:
+    import pandas
+    import xarray
+
+_ENTANGLED = 0.98  # a correlation at which either error is 5 times what it would be alone
+
+
+@record
+class Fit(Outcome):
+    """Maximum-likelihood values. `network` is the model with them in place."""
+
+    values: Value
+    covariance: (
+        Value  # in the order of `free`; NaN for a value that is unidentifiable or at a limit
+    )
+    log_likelihood: Value
+    starts: Value  # the log-likelihood at which each search ended
+    initial: Any
+    origin: Origin
+    free: tuple[str, ...] = static()
+    logarithmic: tuple[bool, ...] = static()
+    confounded: tuple[tuple[str, ...], ...] = static()  # sets that the data cannot tell apart
+    converged: bool = static()
+    evaluations: int = static()
+    data: tuple[Measurements, ...] = static()
+    used_bounds: tuple = static()
+
+    @property
+    def via(self) -> str:
+        return self.origin.method
+
+    @property
+    def params(self) -> dict[str, float]:
+        return dict(zip(self.free, np.asarray(self.values).tolist(), strict=True))
+
+    @property
+    def unidentifiable(self) -> tuple[str, ...]:
+        """The free names that the data do not determine."""
+        return tuple(name for name in self.free if any(name in own for own in self.confounded))
+
+    @property
+    def standard_errors(self) -> dict[str, float]:
+        """inf for a value that is unidentifiable, and NaN for one that a limit holds."""
+        errors = zip(self.free, np.sqrt(np.diag(self.covariance)).tolist(), strict=True)
+        return dict(errors) | dict.fromkeys(self.unidentifiable, math.inf)
+
+    @property
+    def at_limits(self) -> tuple[str, ...]:
+        return tuple(name for name, error in self.standard_errors.items() if math.isnan(error))
+
+    @property
+    def correlation(self) -> np.ndarray:
+        """In the order of `free`."""
+        errors = np.sqrt(np.diag(self.covariance))
+        return np.asarray(self.covariance) / np.outer(errors, errors)
+
+    @property
+    def bounds(self) -> dict[str, tuple[int, int]]:
+        """Those of the master equation, to give as `bounds=` under jit."""
+        return dict(self.used_bounds)
+
+    @property
+    def observations(self) -> int:
+        """The number of rows fitted, which is the n of `bic`."""
+        return sum(map(len, self.data))
+
+    @property
+    def aic(self) -> float:
+        return 2 * len(self.free) - 2 * float(self.log_likelihood)
+
+    @property
+    def bic(self) -> float:
+        return len(self.free) * math.log(self.observations) - 2 * float(self.log_likelihood)
+
+    def intervals(self, level: float = 0.95) -> dict[str, tuple[float, float]]:
+        """Wald intervals, made on the log scale for the values that were searched on it."""
+        if not 0 < level < 1:
+            raise ModelError(f"level must be between 0 and 1, not {level!r}.")
+        values, errors = np.asarray(self.values), np.array(list(self.standard_errors.values()))
+        reach = NormalDist().inv_cdf((1 + level) / 2) * np.array([[-1], [1]]) * errors
+        with np.errstate(all="ignore"):
+            ends = np.where(self.logarithmic, values * np.exp(reach / values), values + reach)
+        return dict(zip(self.free, map(tuple, ends.T.tolist()), strict=True))
+
+    @property
+    def faults(self) -> list[str]:
+        """What `fit` warns of."""
+        found = [
+            f"The data cannot tell {abridge(names)} apart. Fix one of them, or measure more."
+            if len(names) > 1
+            else f"The data do not determine {names[0]}. Fix it, or measure more."
+            for names in self.confounded
+        ]
+        more = "particles=" if self.via == "particles" else "starts= or max_steps="
+        stopped = f"The search did not converge, so its errors mean little. Raise {more}."
+        return found if self.converged else [stopped, *found]
+
+    @property
+    def notes(self) -> list[str]:
+        """The faults, the values at limits, and the pairs that are barely separable."""
+        held = [f"{name} is at a limit, so it has no standard error." for name in self.at_limits]
+        pairs = [
+            f"The data barely tell {self.free[i]} and {self.free[j]} apart: their correlation is "
+            f"{self.correlation[i, j]:.3f}."
+            for i, j in np.argwhere(np.triu(np.abs(self.correlation) > _ENTANGLED, 1))
+        ]
+        return [*self.faults, *held, *pairs]
+
+    def plot(self, data: Any = None, ax: Any = None) -> Any:
+        """The model over the fitted data, or over other `data`. Returns the axes.
+
+        Snapshots get a histogram for each time, and so an array of axes. Given one `ax`, they are
+        drawn against time instead.
+        """
+        tables = self.data if data is None else as_tables(data)
+        options = {"initial": self.initial, "t0": self.origin.t0}
+        effort = SEARCH._replace(max_work=1e12, trusts_start=data is not None)
+        likelihood = Likelihood(self.network, tables, via=self.via, effort=effort, **options)
+        return plots.over_data(likelihood, ax)
+
+    def to_xarray(self) -> "xarray.Dataset":
+        low, high = np.array(list(self.intervals().values())).T
+        errors = list(self.standard_errors.values())
+        columns = {"estimate": self.values, "standard_error": errors, "low": low, "high": high}
+        dataset = self._dataset(columns, parameter=self.free)
+        scores = {"log_likelihood": float(self.log_likelihood), "aic": self.aic, "bic": self.bic}
+        return dataset.assign_attrs(scores, converged=int(self.converged))
+
+    def to_pandas(self) -> "pandas.DataFrame":
+        """A row for each free name, with its 95% interval from `low` to `high`."""
+        return self.to_xarray().to_dataframe()
+
+    def _heading(self) -> str:
+        return (
+            f"Fit(log-likelihood {self.log_likelihood:.2f}, AIC {self.aic:.1f}, BIC {self.bic:.1f}, "
+            f"{self.observations:,} rows, via {self.via})"
+        )
+
+    def __repr__(self) -> str:
+        errors, width = self.standard_errors, max(map(len, self.free))
+        rows = [f"{n:{width}} = {x:.5g} ± {errors[n]:.2g}" for n, x in self.params.items()]
+        return "\n  ".join([self._heading(), *rows, *self.notes])
+
+    def _repr_html_(self) -> str:
+        errors, intervals = self.standard_errors, self.intervals()
+        rows = "".join(
+            f"<tr><th>{html.escape(name)}</th><td>{value:.5g}</td><td>{errors[name]:.2g}</td>"
+            f"<td>{intervals[name][0]:.3g} to {intervals[name][1]:.3g}</td></tr>"
+            for name, value in self.params.items()
+        )
+        head = "<tr><th></th><th>estimate</th><th>standard error</th><th>95% interval</th></tr>"
+        notes = "".join(f"<div>{html.escape(note)}</div>" for note in self.notes)
+        return f"<b>{html.escape(self._heading())}</b><table>{head}{rows}</table>{notes}"
+
+
+def assembled(objective: Objective, summit: Summit, losses: list[float], key: Value) -> Fit:
+    likelihood, coordinates = objective.likelihood, objective.coordinates
+    free, slopes = likelihood.free, coordinates.slopes(summit.point)
+    values = np.clip(coordinates.decode(summit.point), *coordinates.limits)
+    for ends, limits in zip(coordinates.box, coordinates.limits, strict=True):
+        values = np.where((summit.point == ends) & np.isfinite(limits), limits, values)
+    network = likelihood.network.with_values(dict(zip(free, values, strict=True)))
+    bounds = hull(*(dict(part.master.bounds) for part in likelihood.parts if part.master))
+    engine = "lockstep" if likelihood.is_random else "xla"
+    words = np.asarray(jax.random.key_data(key))
+    return Fit(
+        values=values,
+        covariance=summit.errors.covariance * np.outer(slopes, slopes),
+        log_likelihood=np.float64(-summit.loss),
+        starts=-np.array(losses),
+        initial=likelihood.initial,
+        origin=Origin(network, Sweep((), ()), likelihood.t0, words, likelihood.via, engine),
+        free=free,
+        logarithmic=tuple(coordinates.is_log.tolist()),
+        confounded=tuple(tuple(free[i] for i in group) for group in summit.errors.groups),
+        converged=summit.converged,
+        evaluations=objective.evaluations,
+        data=likelihood.tables,
+        used_bounds=tuple((name, (int(low), int(high))) for name, (low, high) in bounds.items()),
+    )

@@ -1,0 +1,124 @@
+"""From starting points to the best maximum of the likelihood."""
+
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxsim.errors import SimulationError
+from jaxsim.inference.fitting import curvature, descent
+from jaxsim.inference.fitting.curvature import Summit
+from jaxsim.inference.fitting.descent import Descent
+from jaxsim.inference.fitting.diagnosis import explain_failure
+from jaxsim.inference.fitting.likelihood import MOST_WIDENINGS
+from jaxsim.inference.fitting.objective import Objective, Trial
+from jaxsim.inference.fitting.surface import by_surface
+from jaxsim.network.functions import Value
+
+_FLOOR = 1e-10  # of a row's probability, while the search is still far off
+
+
+def by_estimates(
+    objective: Objective, points: np.ndarray, key: Value, steps: int
+) -> tuple[Summit, list[float]]:
+    likelihood, rounds = objective.likelihood, min(steps, 60)
+    keys = jax.random.split(key, len(points))
+    summits = [by_surface(objective, *pair, rounds) for pair in zip(points, keys, strict=True)]
+    best = min(summits, key=lambda summit: summit.loss)
+    while likelihood.cover(objective.coordinates.decode(best.point)):
+        best = by_surface(objective, best.point, key, rounds)
+    if best.loss == np.inf:
+        raise SimulationError(
+            "No particle came near the data, at any point tried. Raise particles=, give the data a "
+            "noise=, or start from a fit with via='moments'."
+        )
+    return best, [summit.loss for summit in summits]
+
+
+class Search:
+    """From starting points to the best minimum, with a gradient."""
+
+    def __init__(self, objective: Objective, optimizer: Any, steps: int) -> None:
+        self.objective, self.optimizer, self.steps = objective, optimizer, steps
+        self.likelihood, self.coordinates = objective.likelihood, objective.coordinates
+
+    def _descend(self, start: Descent) -> Descent:
+        if start.best.loss == np.inf:
+            return start
+        if self.optimizer is None:
+            return descent.by_lbfgs(self.objective, start, self.steps)
+        return descent.by_optimizer(self.objective, start, self.steps, self.optimizer)
+
+    def _scouted(self, centre: np.ndarray, key: Value) -> Trial:
+        """The best of many points about a start, which may lie on a plateau or in a side valley."""
+        count = (6 if self.likelihood.via == "master" else 32) * len(centre)
+        points = self.coordinates.scattered(centre, count, jax.random.fold_in(key, 1), 30)
+        return min(map(self.objective, points), key=lambda trial: trial.loss)
+
+    def _is_doubtful(self, found: Descent) -> bool:
+        """Where solving is cheap, every result is."""
+        if found.best.loss == np.inf or (
+            self.optimizer is None and self.likelihood.via != "master"
+        ):
+            return True
+        if found.curvature is None:
+            return False
+        is_floored = self._bare(found.best).loss > found.best.loss + 1
+        return is_floored or bool(curvature.errors(found.curvature).groups)
+
+    def _bare(self, trial: Trial) -> Trial:
+        floor, self.objective.floor = self.objective.floor, 0.0
+        try:
+            return self.objective(trial.point)
+        finally:
+            self.objective.floor = floor
+
+    def _within_bounds(self, found: Descent) -> Descent:
+        for _ in range(MOST_WIDENINGS):
+            values = self.coordinates.decode(found.best.point)
+            if found.best.loss == np.inf or not self.likelihood.widen(values, found.best.found):
+                break
+            found = self._descend(found._replace(best=self.objective(found.best.point)))
+        return found
+
+    def best(self, points: np.ndarray, key: Value) -> tuple[Summit, list[float]]:
+        """The best minimum, and the loss at which each search ended."""
+        objective = self.objective
+        objective.floor = _FLOOR
+        ends = [self._descend(Descent(objective(point))) for point in points]
+        found = min(ends, key=lambda end: end.best.loss)
+        if self._is_doubtful(found):
+            other = self._descend(Descent(self._scouted(points[0], key)))
+            found = other if other.best.loss < found.best.loss - descent.CONVERGED else found
+        found = self._within_bounds(found)
+        soft, objective.floor = found.best, 0.0
+        found = found._replace(best=objective(soft.point))
+        if found.best.loss == np.inf:
+            raise explain_failure(
+                self.likelihood, self.coordinates.decode(soft.point), found.best.found
+            )
+        if abs(found.best.loss - soft.loss) > descent.CONVERGED / 10:
+            found = self._within_bounds(self._descend(found))
+        if fault := self.likelihood.leak_fault(found.best.found):
+            raise SimulationError(f"The best fit cannot be trusted. {fault}")
+        return self._summit(found), [end.best.loss for end in ends]
+
+    def _summit(self, found: Descent) -> Summit:
+        objective, at = self.objective, found.best
+        rough = found.curvature or curvature.measure(objective, at)
+        at = descent.polished(objective, at, rough)
+        exact = curvature.measure(objective, at, rough, central=True)
+        converged = exact.gain(at.slope) < descent.CONVERGED and (exact.sizes > -1).all()
+        return Summit(
+            at.point, at.loss, curvature.errors(exact, self._spread(exact)), bool(converged)
+        )
+
+    def _spread(self, exact: curvature.Curvature) -> np.ndarray | None:
+        """A law that is only assumed for the cells may be too narrow. The sandwich allows for it."""
+        experiments = [part.placed.experiment for part in self.likelihood.parts]
+        weights = np.concatenate([own.rows.weights.ravel() for own in experiments])
+        if self.likelihood.via == "master" or any(own.followed for own in experiments):
+            return None
+        if exact.scores is None or weights.sum() < 10 * len(exact.sizes):
+            return None
+        return exact.scores.T * weights @ exact.scores

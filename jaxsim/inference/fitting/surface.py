@@ -1,0 +1,99 @@
+"""A search for a likelihood that is only estimated, and has no gradient.
+
+A cloud of points first drifts to the best of its own (the cross-entropy method). Then a quadratic
+is fitted through the estimates about its centre, which averages their noise and gives the errors.
+"""
+
+import itertools
+from collections.abc import Iterator
+
+import jax
+import numpy as np
+
+from jaxsim.inference.fitting.curvature import Curvature, Summit, errors
+from jaxsim.inference.fitting.objective import Objective
+from jaxsim.network.functions import Value
+
+_RADIUS = 1.0  # of the cloud, in standard errors
+_NEAR = 0.25  # standard errors from the quadratic's top
+_WIDEST = 1.0  # of the cloud in any direction, in the coordinates of the search
+
+
+class _Cloud:
+    def __init__(self, objective: Objective, key: Value) -> None:
+        self.objective = objective
+        self.random = np.random.default_rng(np.asarray(jax.random.key_data(key)))
+        self.keys: Iterator[Value] = (jax.random.fold_in(key, i) for i in itertools.count())
+
+    def losses(self, points: np.ndarray) -> np.ndarray:
+        return np.array([self.objective(point, next(self.keys)).loss for point in points])
+
+    def around(self, centre: np.ndarray, basis: np.ndarray, count: int) -> tuple[Value, Value]:
+        half = self.random.normal(size=(count // 2, len(centre))) @ basis.T
+        points = self.objective.coordinates.clip(centre + np.concatenate([half, -half]))
+        return points, self.losses(points)
+
+
+def _drifted(cloud: _Cloud, centre: np.ndarray, rounds: int) -> tuple[np.ndarray, np.ndarray]:
+    """Until the better half of the cloud is about equally good."""
+    size = len(centre)
+    covariance, count = np.eye(size), 16 + 8 * size
+    for _ in range(rounds):
+        points, losses = cloud.around(centre, np.linalg.cholesky(covariance), count)
+        order = np.argsort(losses)
+        best = points[[i for i in order[: count // 4] if losses[i] < np.inf]]
+        if not len(best):
+            covariance = np.minimum(1.5 * np.diag(covariance), 9.0) * np.eye(size)
+            continue
+        # About the old centre, so that a cloud that is still travelling does not shrink.
+        covariance = 0.3 * covariance + 0.7 * (best - centre).T @ (best - centre) / len(best)
+        covariance += 1e-14 * np.eye(size)
+        centre = best.mean(0)
+        if losses[order[count // 2]] < losses[order[0]] + 2 + size:
+            break
+    return centre, np.linalg.cholesky(covariance)
+
+
+def _quadratic(offsets: np.ndarray, losses: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The slope and Hessian at 0. Far points count less, where the loss is no longer quadratic."""
+    size = offsets.shape[1]
+    upper = np.triu_indices(size)
+    design = np.column_stack(
+        [np.ones(len(offsets)), offsets, offsets[:, upper[0]] * offsets[:, upper[1]]]
+    )
+    weights = np.exp(-(offsets**2).sum(1) / (4 * size))
+    fitted = np.linalg.lstsq(design * weights[:, None], losses * weights)[0]
+    half = np.zeros((size, size))
+    half[upper] = fitted[1 + size :]
+    return fitted[1 : 1 + size], half + half.T
+
+
+def by_surface(objective: Objective, start: np.ndarray, key: Value, rounds: int) -> Summit:
+    cloud, size = _Cloud(objective, key), len(start)
+    centre, basis = _drifted(cloud, start, rounds)
+    points, losses = np.zeros((0, size)), np.zeros(0)
+    curvature, calm = Curvature(np.zeros(size), np.eye(size)), 0
+    for _ in range(min(rounds, 15)):
+        new, found = cloud.around(centre, basis, 8 * (size + 1) * (size + 2))
+        points, losses = (
+            np.vstack([points, new[found < np.inf]]),
+            np.append(losses, found[found < np.inf]),
+        )
+        if np.mean(found < np.inf) < 0.8:  # estimates of 0 would be left out, and bias the rest
+            basis, calm = basis * 0.7, 0
+            continue
+        inverse = np.linalg.inv(basis)
+        slope, hessian = _quadratic((points - centre) @ inverse.T, losses)
+        curvature = Curvature(*np.linalg.eigh(inverse.T @ hessian @ inverse))
+        sizes, turn = np.linalg.eigh(hessian)
+        sizes = np.maximum(sizes, 0.25)
+        step = -turn @ (slope @ turn / sizes)
+        moved = objective.coordinates.clip(centre + basis @ step / max(1, np.linalg.norm(step) / 2))
+        calm = calm + 1 if abs(slope @ inverse @ (moved - centre)) < _NEAR**2 else 0
+        axes, widths, _ = np.linalg.svd(basis @ turn * (_RADIUS / np.sqrt(sizes)))
+        centre, basis = moved, axes * np.minimum(widths, _WIDEST)
+        if calm == 3:
+            break
+    estimates = -cloud.losses(np.tile(centre, (20, 1)))
+    total = np.logaddexp.reduce(estimates) - np.log(len(estimates))
+    return Summit(centre, -float(total), errors(curvature), calm == 3)

@@ -1,0 +1,74 @@
+"""The likelihood of noisy measurements about the solution of the rate equations."""
+
+import dataclasses
+
+import jax.numpy as jnp
+import numpy as np
+
+from jaxsim import ode
+from jaxsim.errors import ModelError
+from jaxsim.inference.fitting.experiment import Experiment, Read
+from jaxsim.inference.fitting.noise import Noiseless, Poisson
+from jaxsim.inference.fitting.route import Route, Terms
+from jaxsim.master import Stationary
+from jaxsim.network import Network
+from jaxsim.network.functions import Value
+
+# By the first of these a model must have come to rest. An implicit solver gets there in few steps.
+LONG_TIMES = np.array([3.7e7, 1e8])
+
+
+def settled(amounts: Value) -> Value:
+    """The second row, which is NaN unless it agrees with the first."""
+    early, late = amounts
+    is_still = jnp.abs(late - early).max() <= 1e-5 * jnp.abs(late).max() + 1e-12
+    return jnp.where(is_still, late, np.nan)
+
+
+@dataclasses.dataclass(frozen=True)
+class RateEquations(Route):
+    method: ode.ODE
+
+    def completed(self, experiment: Experiment) -> Experiment:
+        """Cells without a noise law are Poisson, as they are in a network of first-order steps."""
+        is_bare = [isinstance(noise, Noiseless) for noise in experiment.noises]
+        if experiment.followed and any(is_bare):
+            raise ModelError(
+                "The rate equations have no noise of their own, so via='ode' needs the "
+                "TimeCourse's noise=. For least squares, pass noise=js.Normal('sigma') and make "
+                "'sigma' free."
+            )
+        pairs = zip(is_bare, experiment.noises, strict=True)
+        noises = tuple(Poisson() if bare else noise for bare, noise in pairs)
+        return dataclasses.replace(experiment, noises=noises)
+
+    def _course(
+        self, network: Network, amounts: Value, times: Value, t0: Value, names: tuple[str, ...]
+    ) -> Value:
+        """(names, times)."""
+        numbers = network.values[None], amounts[None]
+        return ode.integrate(self.method, network, *numbers, times, t0, names, None, "flag").saved[
+            0
+        ]
+
+    def _solved(self, series: Experiment, times: Value) -> dict[str, Value]:
+        network, start, amounts = series.network, series.start, series.network.amounts
+        if isinstance(start, Stationary):
+            model = series.resting_model()
+            amounts = settled(self._course(model, model.amounts, LONG_TIMES, 0.0, model.species).T)
+        elif start is not None:
+            amounts = series.start_moments()[0]
+        saved = self._course(network, amounts, times, series.t0, series.names_read)
+        return dict(zip(series.names_read, saved, strict=True))
+
+    def terms(self, series: Experiment, key: Value, floor: Value) -> Terms:
+        rows = series.rows
+        course = {name: x[rows.at] for name, x in self._solved(series, rows.times).items()}
+        for name, noise in zip(series.names, series.noises, strict=True):
+            if noise.is_count:  # a solution that decays ends as rounding noise of either sign
+                course[name] = jnp.maximum(course[name], 0.0) + floor
+        return Terms(series.log_weight(rows.values, course.__getitem__))
+
+    def draws(self, series: Experiment, times: Value, n: int, key: Value) -> Read:
+        course = self._solved(series, times)
+        return lambda name: np.broadcast_to(course[name], (n, len(times)))
