@@ -12,7 +12,7 @@ from jaxsim.lockstep.lane import current
 from jaxsim.lockstep.random import Stream
 from jaxsim.metropolis.looping import copy
 from jaxsim.metropolis.spins import words
-from jaxsim.metropolis.spins.program import Replica, State
+from jaxsim.metropolis.spins.program import KINDS, LIMITS, Replica, State
 
 _STREAMS = Buffer("streams")
 
@@ -35,7 +35,12 @@ class Checkerboard(Replica):
     @property
     def scratch(self) -> Mapping[str, tuple[int, Any]]:
         count = self.packing.words
-        return {"words": (2 * count, np.uint32), "streams": (4 * count, np.uint32)}
+        own = {"words": (2 * count, np.uint32), "streams": (4 * count, np.uint32)}
+        return {**super().scratch, **own}
+
+    @staticmethod
+    def width_for(replicas: float) -> int:
+        return 0 if replicas <= 2 else 2
 
     def _colour(self, colour: Scalar) -> Buffer:
         return Buffer("words", colour * self.packing.words)
@@ -52,13 +57,15 @@ class Checkerboard(Replica):
         lockstep.for_range(0, count, place)
 
     def update(self, state: State) -> tuple[Scalar, None]:
+        limits = LIMITS.read(0, KINDS)
+
         def half_sweep(colour: Scalar, _: None) -> None:
             these, others = self._colour(colour), self._colour(1 - colour)
 
             def one(index: Scalar, _: None) -> None:
                 own, stream = these[index], Stream(*_STREAMS.read(4 * index, 4))
                 unlike = self.packing.unlike(own, others.__getitem__, colour, index)
-                groups = words.groups(own, unlike, state.thresholds, self.has_field)
+                groups = words.groups(own, unlike, limits, self.has_field)
                 used = self.packing.used(index)
                 stream, flips = words.flips(stream, groups, used, _while_in_doubt)
                 these[index] = own ^ flips

@@ -93,9 +93,7 @@ def ising(
     unit = size**2 if packed else 1
     period, before = method.record_every // unit, method.warmup * size**2 // unit
     share = words.SHARE_OFFERED if packed else 1.0
-    program: Any = SingleFlips(size)
-    if packed:
-        program = Checkerboard(size, is_traced(field) or bool(field))
+    program = _program(size, packed, is_traced(field) or bool(field), jobs * n)
     inputs = {
         "key": key_for(key, np.arange(jobs))[:, None],
         "plan": xp.array(Plan(before + period, period, shuffle), np.int64)[None, None],
@@ -132,6 +130,14 @@ def ising(
 
 
 _unpacked_on_device = jax.jit(words.Packing.unpacked, static_argnums=0)
+
+
+def _program(size: int, packed: bool, has_field: bool, replicas: int) -> Any:
+    on_a_cpu = resources.local_device().platform == "cpu"
+    each_core = replicas / resources.thread_count() if on_a_cpu else 1
+    if packed:
+        return Checkerboard(size, Checkerboard.width_for(each_core), has_field)
+    return SingleFlips(size, SingleFlips.width_for(each_core))
 
 
 def _shares_lattices(size: int) -> bool:

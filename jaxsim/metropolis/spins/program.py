@@ -7,6 +7,7 @@ threshold for each kind: a flip is accepted if 31 random bits make a number belo
 import abc
 import dataclasses
 import enum
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
@@ -15,10 +16,12 @@ import numpy as np
 from jaxsim import lockstep
 from jaxsim.lockstep import Buffer, Chain, Scalar
 from jaxsim.lockstep.random import Stream, stream_for, word
+from jaxsim.metropolis.looping import copy
 from jaxsim.network.functions import Value, array_module
 
 KINDS = 10
 BITS = 31
+LIMITS = Buffer("limits")  # a lane's own copy of its thresholds
 
 
 class Shuffle(enum.IntEnum):
@@ -40,7 +43,6 @@ class Plan(NamedTuple):
 class State(NamedTuple):
     wait: Scalar  # steps until the next record
     recorded: Scalar
-    thresholds: Any
     own: Any
 
 
@@ -54,6 +56,12 @@ def thresholds(temperatures: Value, coupling: Value, field: Value, share: float)
     return xp.round(probability * share * 2.0**BITS).astype(np.uint32)
 
 
+def aside(stream: Stream) -> Stream:
+    """An unrelated stream for rare extra draws: as `random.scrambled`, in one round."""
+    products = (part * np.uint32(0x9E3779B1) for part in (stream.c, stream.a, stream.d, stream.b))
+    return Stream(*(product ^ (product >> np.uint32(16)) for product in products))
+
+
 def first_stream(key: Any, number: Scalar, shuffle: Scalar) -> tuple[Stream, Scalar]:
     """A replica's stream, and a word of ones if its start is to be turned over, or else zeros."""
     stream, bits = word(stream_for(key, number))
@@ -65,10 +73,24 @@ class Replica(lockstep.Program):
     """One lattice. It records its energy and magnetization per spin."""
 
     size: int
+    width: int  # in vectors; it changes no result
 
     @property
     def sites(self) -> int:
         return self.size**2
+
+    @property
+    def vectors(self) -> int:
+        return self.width
+
+    @staticmethod
+    @abc.abstractmethod
+    def width_for(replicas: float) -> int:
+        """The fastest width for so many replicas on each core."""
+
+    @property
+    def scratch(self) -> Mapping[str, tuple[int, Any]]:
+        return {"limits": (KINDS, np.uint32)}
 
     @abc.abstractmethod
     def fill(self, chain: Chain, stream: Stream, turned: Scalar, at_random: Scalar) -> Any:
@@ -85,8 +107,9 @@ class Replica(lockstep.Program):
     def start(self, chain: Chain) -> State:
         plan = Plan(*chain.buffer("plan").read(0, 3))
         stream, turned = first_stream(chain.buffer("key").read(0, 2), chain.number, plan.shuffle)
+        copy(chain.buffer("thresholds"), LIMITS, KINDS)
         own = self.fill(chain, stream, turned, plan.shuffle == Shuffle.EACH_SPIN.value)
-        return State(plan.first_record, np.int64(0), chain.buffer("thresholds").read(0, KINDS), own)
+        return State(plan.first_record, np.int64(0), own)
 
     def advance(self, chain: Chain, state: State) -> tuple[State, Scalar]:
         taken, own = self.update(state)

@@ -1,8 +1,9 @@
 """The textbook update: each step picks a site at random, and offers to flip it."""
 
 import dataclasses
+import functools
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -12,83 +13,108 @@ from jaxsim.lockstep import Buffer, Chain, Scalar
 from jaxsim.lockstep.lane import current
 from jaxsim.lockstep.random import Stream, word
 from jaxsim.metropolis.looping import abreast
-from jaxsim.metropolis.spins.program import Replica, State
+from jaxsim.metropolis.spins.program import BITS, KINDS, LIMITS, Replica, State, aside
 
-u32, u64, i32 = np.uint32, np.uint64, np.int32
-_KINDS = Buffer("kinds")
+u8, u32, u64 = np.uint8, np.uint32, np.uint64
+_KINDS, _TALLY = Buffer("kinds"), Buffer("tally")
+_FINE_BITS = BITS - 8
+_MOST_SMALL = 64  # the size up to which a table of neighbours stays in the nearest cache
 
 
-class Tally(NamedTuple):
-    stream: Stream
-    unlike: Scalar
-    up: Scalar
+def _changes() -> np.ndarray:
+    """What a flip of each kind adds to the tally: up spins above bit 32, unlike bonds below."""
+    up, neighbours = np.divmod(np.arange(KINDS, dtype=np.int64), 5)
+    return (1 - 2 * up) * ((1 << 32) + 4 - 2 * neighbours)
 
 
 @dataclasses.dataclass(frozen=True)
 class SingleFlips(Replica):
-    """Keeps each site's kind, so that an attempt reads one byte and only a flip writes."""
+    """Keeps each site's kind, so that an attempt reads one byte and only a flip writes.
+
+    Lanes draw their random numbers together, and visit their own sites in scalar code.
+    """
+
+    @functools.cached_property
+    def tables(self) -> Mapping[str, np.ndarray]:  # type: ignore[override]
+        tables = {"changes": _changes(), "turns": np.repeat(np.int8([1, -1]), 5)}
+        if self.size <= _MOST_SMALL:
+            around = self._neighbours(np.arange(self.sites), np)
+            tables["neighbours"] = np.stack(around, -1).astype(u32).ravel()
+        return tables
 
     @property
     def scratch(self) -> Mapping[str, tuple[int, Any]]:
-        return {"kinds": (self.sites, np.int8)}
+        own = {"kinds": (self.sites, u8), "coarse": (KINDS, u8), "tally": (1, np.int64)}
+        return {**super().scratch, **own}
 
-    @property
-    def vectors(self) -> int:
-        return 8
+    @staticmethod
+    def width_for(replicas: float) -> int:
+        return 0 if replicas < 12 else 4 if replicas < 24 else 8
 
-    def _neighbours(self, site: Scalar, column: Scalar) -> list[Scalar]:
-        size, sites = i32(self.size), i32(self.sites)
+    def _neighbours(self, site: Scalar, xp: Any) -> list[Scalar]:
+        size, sites, column = self.size, self.sites, site % self.size
         return [
-            jnp.where(column == 0, site + size, site) - 1,
-            jnp.where(column == size - 1, site - size, site) + 1,
-            jnp.where(site < size, site + sites, site) - size,
-            jnp.where(site >= sites - size, site - sites, site) + size,
+            xp.where(column == 0, site + size, site) - 1,
+            xp.where(column == size - 1, site - size, site) + 1,
+            xp.where(site < size, site + sites, site) - size,
+            xp.where(site >= sites - size, site - sites, site) + size,
         ]
 
-    def _turn(self, site: Scalar, column: Scalar, change: Scalar) -> None:
-        """`change` is 1 to turn a spin up, or -1."""
-        _KINDS.add(site, [5 * change])
-        for neighbour in self._neighbours(site, column):
-            _KINDS.add(neighbour, [change])
+    def _flip(self, site: Scalar) -> None:
+        kind = _KINDS[site]
+        turn = Buffer("turns")[kind]
+        _TALLY.add(0, [Buffer("changes")[kind]])
+        _KINDS[site] = kind + 5 * turn.astype(np.uint8)
+        if "neighbours" in self.tables:
+            around = Buffer("neighbours").read(4 * lockstep.as_index(site), 4)
+        else:
+            around = self._neighbours(site, jnp)
+        for neighbour in around:
+            _KINDS.add(neighbour, [turn])
 
-    def fill(self, chain: Chain, stream: Stream, turned: Scalar, at_random: Scalar) -> Tally:
-        def place(site: Scalar, tally: Tally) -> Tally:
-            stream, bits = word(tally.stream)
+    def fill(self, chain: Chain, stream: Stream, turned: Scalar, at_random: Scalar) -> Stream:
+        def place(site: Scalar, stream: Stream) -> Stream:
+            stream, bits = word(stream)
             given = (chain.buffer("start")[site] > 0) ^ (turned != 0)
-            up = jnp.where(at_random, bits >> u32(31) != 0, given).astype(i32)
-            unlike = tally.unlike + up * (4 - 2 * _KINDS[site].astype(i32))
-            self._turn(site.astype(i32), (site % self.size).astype(i32), up)
-            return Tally(stream, unlike, tally.up + up)
+            up = jnp.where(at_random, bits >> u32(31) != 0, given)
+            lockstep.only_if(up, lambda: self._flip(site.astype(u32)))
+            return stream
 
-        lockstep.for_range(0, self.sites, lambda site, _: _KINDS.write(site, [np.int8(0)]))
-        return lockstep.for_range(0, self.sites, place, Tally(stream, i32(0), i32(0)))
+        coarse = [jnp.minimum(limit >> u32(_FINE_BITS), 255) for limit in LIMITS.read(0, KINDS)]
+        Buffer("coarse").write(0, coarse)
+        _TALLY[0] = np.int64(0)
+        lockstep.for_range(0, self.sites, lambda site, _: _KINDS.write(site, [np.uint8(0)]))
+        return lockstep.for_range(0, self.sites, place, stream)
 
-    def update(self, state: State) -> tuple[Scalar, Tally]:
-        def attempt(_: Scalar, tally: Tally) -> Tally:
-            stream, where = word(tally.stream)
-            stream, luck = word(stream)
-            scaled = where.astype(u64) * u64(self.size)
-            row = (scaled >> u64(32)).astype(i32)
-            column = ((scaled.astype(u32).astype(u64) * u64(self.size)) >> u64(32)).astype(i32)
-            site = row * i32(self.size) + column
-            kind = _KINDS[site.astype(u32)].astype(i32)
-            threshold = state.thresholds[0]
-            for other, own in enumerate(state.thresholds[1:], start=1):
-                threshold = jnp.where(kind == other, own, threshold)
-            flips = luck >> u32(1) < threshold
-            change = jnp.where(kind < 5, i32(1), i32(-1))
-            lockstep.only_if(flips, lambda: self._turn(site, column, change), rare=True)
-            unlike = jnp.where(kind < 5, 4 - 2 * kind, 2 * kind - 14)
-            return Tally(
-                stream,
-                tally.unlike + jnp.where(flips, unlike, 0),
-                tally.up + jnp.where(flips, change, 0),
-            )
+    def update(self, state: State) -> tuple[Scalar, Stream]:
+        # Eight random bits settle 255 attempts in 256, and a vector holds many bytes.
+        coarse = Buffer("coarse").read(0, KINDS)
+
+        def attempt(_: Scalar, stream: Stream) -> Stream:
+            stream, bits = word(stream)
+            luck, where = bits.astype(u8), bits & ~u32(255)
+            if self.size > _MOST_SMALL:  # 24 bits would favour some sites
+                stream, where = word(stream)
+            site = ((where.astype(u64) * u64(self.sites)) >> u64(32)).astype(u32)
+            kind = _KINDS[site]
+            limit = coarse[0] if self.width else Buffer("coarse")[kind]
+            for other in range(1, KINDS) if self.width else ():
+                limit = jnp.where(kind == other, coarse[other], limit)
+
+            def break_tie() -> None:
+                fine = word(aside(stream))[1] >> u32(32 - _FINE_BITS)
+                whole = (luck.astype(u32) << u32(_FINE_BITS)) | fine
+                lockstep.only_if(whole < LIMITS[kind], lambda: self._flip(site))
+
+            lockstep.only_if(luck < limit, lambda: self._flip(site), rare=True)
+            lockstep.only_if(luck == limit, break_tie, rare=True)
+            return stream
 
         return abreast(jnp.minimum(state.wait, 4 * current().burst), attempt, state.own)
 
-    def counts(self, own: Tally) -> tuple[Scalar, Scalar]:
-        return own.unlike, own.up
+    def counts(self, own: Stream) -> tuple[Scalar, Scalar]:
+        tally = _TALLY[0]
+        return tally.astype(np.int32), (tally >> 32).astype(np.int32)
 
     def finish(self, chain: Chain, state: State) -> Scalar:
         def report(site: Scalar, _: None) -> None:

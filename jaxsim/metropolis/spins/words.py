@@ -16,8 +16,8 @@ import numpy as np
 from jax import lax
 
 from jaxsim.lockstep import Scalar
-from jaxsim.lockstep.random import Stream, scrambled, stream_for, word
-from jaxsim.metropolis.spins.program import BITS
+from jaxsim.lockstep.random import Stream, stream_for, word
+from jaxsim.metropolis.spins.program import BITS, aside
 from jaxsim.network.functions import Value, array_module
 
 u32 = np.uint32
@@ -25,7 +25,7 @@ Read = Callable[[Scalar], Scalar]  # the word at an index
 
 # Always taking a flip that costs nothing would trap stripes in a cycle, for ever.
 SHARE_OFFERED = 15 / 16
-_STRAIGHT_BITS = 7  # these settle all but one spin in 128
+_STRAIGHT_BITS = 9  # these settle all but one spin in 512
 _EVEN_COLUMNS = u32(0x55555555)
 
 
@@ -147,7 +147,7 @@ def flips(
     for _ in range(_STRAIGHT_BITS):
         carry = step(carry)
     # The rest come from a side stream, so the main one does not depend on how many were drawn.
-    return carry[3], finish(step, (*carry[:3], scrambled(carry[3])))[2]
+    return carry[3], finish(step, (*carry[:3], aside(carry[3])))[2]
 
 
 def counts(packing: Packing, black: Scalar, white: Read, index: Scalar) -> tuple[Scalar, Scalar]:
