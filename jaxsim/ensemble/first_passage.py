@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxsim.ensemble.progress import progress_bar
 from jaxsim.ensemble.state import Observer, State
-from jaxsim.ensemble.study import Options, check_room, end_time, prepare
+from jaxsim.ensemble.study import Options, end_time, prepare
 from jaxsim.errors import ModelError
 from jaxsim.lockstep import Chain, Output
 from jaxsim.methods.system import System
@@ -19,6 +19,7 @@ from jaxsim.network.parser import parse
 from jaxsim.network.structure import bind
 from jaxsim.network.switches import COMPARISONS
 from jaxsim.results.passage import Counts, FirstPassage
+from jaxsim.results.room import check_room
 from jaxsim.results.status import Status
 
 

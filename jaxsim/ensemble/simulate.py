@@ -12,12 +12,13 @@ from jaxsim.ensemble.paths import GROUPS, Paths
 from jaxsim.ensemble.progress import progress_bar
 from jaxsim.ensemble.readout import Column, columns_for, readout_for
 from jaxsim.ensemble.starts import Law
-from jaxsim.ensemble.study import Options, Study, check_room, prepare
+from jaxsim.ensemble.study import Options, Study, prepare
 from jaxsim.errors import ModelError
 from jaxsim.lockstep.unstable import is_tracing
 from jaxsim.network import Network
 from jaxsim.network.functions import Value, array_module
 from jaxsim.results import Ensemble, Final, Status
+from jaxsim.results.room import check_room
 from jaxsim.results.storage import storable
 
 storable(ode.ODE)

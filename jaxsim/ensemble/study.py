@@ -16,9 +16,7 @@ from jaxsim.ensemble.progress import Progress
 from jaxsim.ensemble.state import Observer
 from jaxsim.ensemble.stops import snapped
 from jaxsim.errors import ModelError
-from jaxsim.lockstep import resources
 from jaxsim.lockstep.random import key_for, key_words
-from jaxsim.lockstep.unstable import is_tracing
 from jaxsim.methods import Direct, Rejection
 from jaxsim.methods.method import Method
 from jaxsim.methods.system import System, tree_shape
@@ -39,6 +37,7 @@ from jaxsim.network.network import named
 from jaxsim.ode import ODE
 from jaxsim.results.final import Final
 from jaxsim.results.result import Origin, Sweep
+from jaxsim.results.room import check_room
 
 # Measured by benchmarks/crossover.py: above this, the direct method's lanes lose to rejection.
 MOST_FOR_DIRECT = 160
@@ -111,6 +110,7 @@ class Study:
     max_firings: float
     max_pending: int
     progress: bool | None
+    drawn_from: starts.Starts | None = None  # the law of the counts in `grid`, if they have one
 
     @property
     def points(self) -> int:
@@ -177,17 +177,6 @@ class Study:
         chains: range | None = None,
     ) -> lockstep.Results:
         return self.launcher(system, observer).run(inputs, outputs, progress, chains)
-
-
-def check_room(size: float, what: str, remedy: str) -> None:
-    """Refuses a result that would take more than half of the free memory."""
-    free = resources.device_memory()
-    free = free if is_tracing() else max(free, resources.host_memory())  # eager runs go in batches
-    if size > free / 2:
-        raise ModelError(
-            f"{what} would take {size / 1e9:,.1f} GB, more than half of the {free / 1e9:,.1f} GB "
-            f"that is free. {remedy}"
-        )
 
 
 def _check_counts(system: System, amounts: Value) -> None:
@@ -280,10 +269,12 @@ def prepare(network: Any, times: Any, options: Mapping[str, Any], sampler: str =
     first_chain = given.get("first_chain", 0)
     if not is_traced(first_chain):
         first_chain = np.int64(whole_number(first_chain, "first_chain", 0))
+    drawn_from = None
     if law is not None:
         size = 8.0 * math.prod(grid.shape) * n * (len(network.species) + 6)
         check_room(size, "The chains' starts", "Use first_chain= to run pieces.")
-        grid = starts.started(network, law, grid, per_chain, key, first_chain, n)
+        drawn_from = starts.Starts.of(network, law, grid, per_chain, t0)
+        grid = grid._replace(amounts=drawn_from.amounts(key, first_chain, n))
     return Study(
         network=network,
         method=method,
@@ -300,4 +291,5 @@ def prepare(network: Any, times: Any, options: Mapping[str, Any], sampler: str =
         max_firings=min(float(max_firings), 2.0**53),
         max_pending=whole_number(given.get("max_pending", 10_000), "max_pending", 1),
         progress=given.get("progress"),
+        drawn_from=drawn_from,
     )

@@ -12,7 +12,7 @@ from jaxsim.ensemble.paths import GROUPS, Reading
 from jaxsim.ensemble.progress import progress_bar
 from jaxsim.ensemble.readout import columns_for, readout_for
 from jaxsim.ensemble.state import State
-from jaxsim.ensemble.study import Options, check_room, end_time, prepare, whole_number
+from jaxsim.ensemble.study import Options, end_time, prepare, whole_number
 from jaxsim.errors import ModelError, SimulationError
 from jaxsim.lockstep import Buffer, Chain, Output, Scalar, only_if
 from jaxsim.lockstep.unstable import is_tracing
@@ -20,6 +20,7 @@ from jaxsim.methods.firing import index_of
 from jaxsim.methods.method import Exact
 from jaxsim.methods.system import Position, Setting
 from jaxsim.network import Network
+from jaxsim.results.room import check_room
 from jaxsim.results.trace import Trace
 
 _FIRST_BYTES = 1 << 26  # untouched pages cost nothing

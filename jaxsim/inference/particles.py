@@ -13,7 +13,7 @@ from jax import lax
 from jaxsim.ensemble import resuming
 from jaxsim.ensemble.launcher import Launcher, shared_row
 from jaxsim.ensemble.state import Observer, State
-from jaxsim.ensemble.study import Options, check_room, prepare
+from jaxsim.ensemble.study import Options, prepare
 from jaxsim.errors import ModelError
 from jaxsim.inference.readings import Readings
 from jaxsim.lockstep import Chain, Output
@@ -23,6 +23,7 @@ from jaxsim.network import Network
 from jaxsim.network.functions import Value
 from jaxsim.network.inputs import as_floats
 from jaxsim.network.rates import Scope
+from jaxsim.results.room import check_room
 from jaxsim.results.status import Status
 
 LogWeight = Callable[[Value, Mapping[str, Value]], Value]
