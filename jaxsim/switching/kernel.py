@@ -15,7 +15,7 @@ from jaxsim.methods.method import Method
 from jaxsim.methods.system import Position, Setting, System
 from jaxsim.network.expression import Expression, Symbol
 
-DIALS = Symbol("~dial.0"), Symbol("~dial.1")  # parameters that each leg has its own values of
+DIALS = tuple(Symbol(f"~dial.{i}") for i in range(3))  # parameters that each leg sets for itself
 _STOP_WORK = 20.0  # a chain that only goes from event to event must be paused too
 
 

@@ -6,6 +6,7 @@ orders of all points share a launch.
 
 import dataclasses
 import itertools
+import numbers
 from collections.abc import Callable, Generator, Sequence
 from typing import Any, NamedTuple, Self
 
@@ -16,7 +17,7 @@ from jaxsim import lockstep
 from jaxsim.ensemble import failures, resuming
 from jaxsim.ensemble.progress import progress_bar
 from jaxsim.ensemble.study import Study, check_room
-from jaxsim.errors import SimulationError, abridge
+from jaxsim.errors import ModelError, SimulationError, abridge
 from jaxsim.lockstep import Output, resources
 from jaxsim.lockstep.random import key_for
 from jaxsim.lockstep.unstable import is_tracing
@@ -62,7 +63,7 @@ def joined(groups: Sequence[Any]) -> Any:
 
 class Order(NamedTuple):
     walkers: Walkers
-    dials: tuple[Any, Any]
+    dials: tuple[Any, ...]  # as many as the course reads
     effort: float  # after which a chain is paused
     done: float  # the fraction of its work that the plan has behind it
 
@@ -80,8 +81,9 @@ Plan = Generator[Order, Ends, Any]
 
 
 class Legs:
-    def __init__(self, study: Study, course: Course) -> None:
-        self.study, self.course = study, course
+    def __init__(self, study: Study, course: Course, abreast: int) -> None:
+        """`abreast` is the most chains in one order."""
+        self.study, self.course, self.abreast = study, course, abreast
         system = study.system()
         self.leg = leg_for(system, study.method, course, study.max_pending * bool(system.delayed))
         self.inputs = study.inputs(system)
@@ -96,7 +98,7 @@ class Legs:
         else:
             self._step_effort = 30.0 if system.tabled else max(1.0, reactions / 8)
         width = system.entry_count + 30
-        check_room(32.0 * width * study.n, f"{study.n:,} chains", "Lower n.")
+        check_room(32.0 * width * abreast, f"{abreast:,} chains", "Lower n.")
 
     def starts(self, point: int) -> Walkers:
         n, inputs = self.study.n, self.inputs
@@ -116,9 +118,9 @@ class Legs:
         plans: dict[int, Plan] = {}
         orders: dict[int, Order] = {}
         launches = np.zeros(points, int)
-        with progress_bar(self.study.progress, points * self.study.n) as progress:
+        with progress_bar(self.study.progress, points * self.abreast) as progress:
             while len(answers) < points:
-                room = max(1, _MOST_ABREAST // self.study.n) - len(orders)
+                room = max(1, _MOST_ABREAST // self.abreast) - len(orders)
                 for point in itertools.islice(waiting, room):
                     plans[point] = make_plan(point)
                     orders[point] = next(plans[point])
@@ -142,11 +144,12 @@ class Legs:
             return np.repeat(values, sizes, 0) if len(sizes) > 1 else np.asarray(values)
 
         count, known = firsts[-1], self.inputs["values"]
-        values = np.empty((count, known.shape[-1] + len(DIALS)))
+        values = np.zeros((count, known.shape[-1] + len(DIALS)))
         values[:, : -len(DIALS)] = each(known[points % len(known), 0])
         values[:, self._changing] = walkers.changed
         for first, last, order in zip(firsts, firsts[1:], orders.values(), strict=False):
-            values[first:last, -2], values[first:last, -1] = order.dials
+            for place, dial in enumerate(order.dials, -len(DIALS)):
+                values[first:last, place] = dial
         keys = [key_for(self.inputs["key"][point, 0], launches[[point]])[0] for point in points]
         rows = {
             "values": values,
@@ -201,7 +204,7 @@ class Legs:
                 int(padded),
                 engine=self.study.engine,
                 explain=self._explain,
-                part_of=self.study.n,
+                part_of=self.abreast,
             )
             found = {name: np.asarray(array)[0, :count] for name, array in arrays.items()}
             needed = found["pending"][:, 0].max() if system.delayed else 0
@@ -231,6 +234,13 @@ def _points(study: Study) -> Any:
     return plots.grid_points(list(study.grid.axes.items()))
 
 
+def check_effort(rtol: Any, budget: Any) -> None:
+    if not (isinstance(rtol, numbers.Real) and 0 < float(rtol) < 1):
+        raise ModelError(f"rtol is a relative error between 0 and 1, such as 0.01, not {rtol!r}.")
+    if not (isinstance(budget, numbers.Real) and 1e7 <= float(budget) < np.inf):
+        raise ModelError(f"budget is a finite number of firings, 1e7 or more, not {budget!r}.")
+
+
 def where(study: Study, flagged: Any) -> str:
     """Words for some points of a sweep, to go in a sentence."""
     names = [" and ".join(words) for _, words in itertools.compress(_points(study), flagged)]
@@ -241,18 +251,18 @@ def on_host(solve: Callable[[Study], Any], study: Study, blank: Any) -> Any:
     """`solve(study)`. Under a transformation it is called back, and returns arrays like `blank`."""
     names = tuple(study.grid.axes)
     fields = "network", "times", "t0", "key", "final"
-    numbers = [getattr(study, field) for field in fields], study.grid[1:], study.swept.values
+    leaves = [getattr(study, field) for field in fields], study.grid[1:], study.swept.values
 
-    def concrete(numbers: Any) -> Study:
-        own, tables, axes = jax.tree.map(np.asarray, numbers)
+    def concrete(leaves: Any) -> Study:
+        own, tables, axes = jax.tree.map(np.asarray, leaves)
         grid = study.grid._make((dict(zip(names, axes, strict=True)), *tables))
         return dataclasses.replace(study, grid=grid, **dict(zip(fields, own, strict=True)))
 
-    def called_back(numbers: Any) -> Any:
+    def called_back(leaves: Any) -> Any:
         # The device is busy waiting for this answer.
         with jax.core.eval_context(), jax.default_device(jax.local_devices(backend="cpu")[0]):
-            return solve(concrete(numbers))
+            return solve(concrete(leaves))
 
     if not is_tracing():
-        return solve(concrete(numbers))
-    return jax.pure_callback(called_back, blank, numbers, vmap_method="sequential")
+        return solve(concrete(leaves))
+    return jax.pure_callback(called_back, blank, leaves, vmap_method="sequential")

@@ -92,6 +92,44 @@ class SwitchingRates(Outcome):
         return self._summary(*parts)
 
 
+@record
+class RareEvent(Outcome):
+    """`probability` and its `standard_error` have the shape of the sweep."""
+
+    probability: Value
+    standard_error: Value
+    levels: Value  # how many the chains were split at
+    firings: Value
+    t_max: Value
+    origin: Origin
+    condition: str = static()
+    coordinate: str = static()
+
+    @property
+    def relative_error(self) -> Value:
+        with np.errstate(invalid="ignore", divide="ignore"):
+            return self.standard_error / self.probability
+
+    def plot(self, ax: "Axes | None" = None) -> "Axes":
+        """The probability with two standard errors, against a sweep's last axis."""
+        curves = {self.condition: (self.probability, self.standard_error)}
+        return _with_errors(self, curves, f"probability by t = {self.t_max:g}", ax)
+
+    def to_xarray(self) -> "xarray.Dataset":
+        names = "probability", "standard_error", "levels", "firings"
+        return self._dataset({name: getattr(self, name) for name in names})
+
+    def to_pandas(self) -> Any:
+        return _table(self)
+
+    def __repr__(self) -> str:
+        parts = [self.condition]
+        if not is_traced(self.probability, self.t_max) and not np.ndim(self.probability):
+            parts[0] += f" by t = {self.t_max:g}"
+            parts.append(_measured("probability", self.probability, self.standard_error))
+        return self._summary(*parts)
+
+
 def _measured(name: str, value: float, error: float) -> str:
     return f"{name} = {value:.4g} ± {error:.2g}"
 

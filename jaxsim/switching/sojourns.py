@@ -112,7 +112,7 @@ class Census:
         side = self.side[chains]
         done = max(self.spent, self.exits[:2].sum() * self.rtol**2 / 2.5)
         ends: Ends = yield Order(
-            self.walkers.take(chains), (side, 0.0), _PAUSE * self.budget, min(done, 0.99)
+            self.walkers.take(chains), (side,), _PAUSE * self.budget, min(done, 0.99)
         )
         in_low, in_high, _ = ends.readings != 0
         if (in_low & in_high).any():

@@ -1,6 +1,5 @@
 """`rates`: the two-state reduction of a bistable network."""
 
-import numbers
 import warnings
 from collections.abc import Mapping
 from typing import Any
@@ -15,7 +14,7 @@ from jaxsim.network.conditions import parse_condition
 from jaxsim.network.expression import TIME, Number, call, show
 from jaxsim.network.inputs import Input
 from jaxsim.switching.kernel import DIALS, Course
-from jaxsim.switching.legs import Legs, on_host, where
+from jaxsim.switching.legs import Legs, check_effort, on_host, where
 from jaxsim.switching.outcomes import SwitchingRates, TooFewEvents
 from jaxsim.switching.sojourns import FEWEST, HIGH, LOW, Census, Verdict
 
@@ -70,7 +69,7 @@ def rates(
     engines = [engine]
 
     def solve(study: Study) -> tuple[np.ndarray, np.ndarray]:
-        legs = Legs(study, course)
+        legs = Legs(study, course, study.n)
         found = legs.follow(lambda point: Census(legs.starts(point), rtol, budget).plan())
         table, firings = (np.array(part, float) for part in zip(*found, strict=True))
         _warn(study, table[..., 2], table[..., 3])
@@ -89,13 +88,6 @@ def rates(
         low=show(sets[0]),
         high=show(sets[1]),
     )
-
-
-def check_effort(rtol: Any, budget: Any) -> None:
-    if not (isinstance(rtol, numbers.Real) and 0 < float(rtol) < 1):
-        raise ModelError(f"rtol is a relative error between 0 and 1, such as 0.01, not {rtol!r}.")
-    if not (isinstance(budget, numbers.Real) and 1e7 <= float(budget) < np.inf):
-        raise ModelError(f"budget is a finite number of firings, 1e7 or more, not {budget!r}.")
 
 
 def _starts(net: Network, initial: Any, n: int) -> dict[str, Any]:
