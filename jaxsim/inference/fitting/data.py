@@ -71,11 +71,9 @@ class Measurements:
         placing = [*([] if time is None else [time]), *conditions.values()]
         reading = {name: given[name] for name in ("decimal", "encoding") if name in given}
         found = read_table(table, [*measured.values(), *placing, *where, *labels], **reading)
-        found = found.subset(_has_values(found, measured.values()))
+        found = _rows_measured(found, measured.values())
         for column, wanted in where.items():
             found = found.where(column, wanted)
-        if not len(found.cells):
-            raise ModelError(f"{found.source} has no measurement in {abridge(self.columns)}.")
         for column in (*placing, *labels):
             for position in np.flatnonzero(found.labels(column) == "")[:1]:
                 found.refuse(position, column, "is missing, in a row with a measurement.")
@@ -224,8 +222,11 @@ def _noises(noise: Noises, names: tuple[str, ...]) -> tuple[Noise, ...]:
     return tuple(laws.get(name) or Noiseless() for name in names)
 
 
-def _has_values(table: Table, columns: Iterable[Any]) -> np.ndarray:
-    return np.any([table.labels(column) != "" for column in columns], 0)
+def _rows_measured(table: Table, columns: Iterable[Any]) -> Table:
+    filled = {column: table.labels(column) != "" for column in columns}
+    for column in (column for column, own in filled.items() if not own.any()):
+        raise ModelError(f"{table.source} has no measurement in the column {column!r}.")
+    return table.subset(np.any(list(filled.values()), 0))
 
 
 def _measured(table: Table, column: Any, noise: Noise) -> np.ndarray:

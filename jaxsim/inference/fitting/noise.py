@@ -121,13 +121,18 @@ class NegativeBinomial(Noise):
         self._set_level(size, "size")
 
     def log_density(self, measured: Value, amount: Value, level: Value) -> Value:
-        # betaln keeps its digits at the large sizes that a fit to Poisson data goes to.
-        ways = -betaln(level, measured + 1) - jnp.log(level + measured) + 0 * jnp.log(level)
+        # A fit to Poisson data goes to sizes at which only betaln keeps its digits. At small
+        # ones, JAX's has just six.
+        ways = jnp.where(
+            level > 1e5,
+            -betaln(level, measured + 1) - jnp.log(level + measured),
+            gammaln(level + measured) - gammaln(level) - gammaln(measured + 1),
+        )
 
         def positive(mean: Value) -> Value:
             return ways - level * jnp.log1p(mean / level) - measured * jnp.log1p(level / mean)
 
-        return _count_density(measured, amount, positive)
+        return jnp.where(level > 0, _count_density(measured, amount, positive), np.nan)
 
     def variance(self, amount: Value, spread: Value, level: Value) -> Value:
         added = jnp.maximum(amount, 0.0) + (amount**2 + spread) / level
