@@ -87,7 +87,7 @@ class Surveyor:
         sizes = tuple(padded_size(int(top) + 1, 256 if len(tops) == 1 else 16) for top in tops)
         return Master(bounds, self.tol, self.max_states, sizes)
 
-    def _problem_as_given(self) -> Problem:
+    def problem_as_given(self) -> Problem:
         """Making it checks the given bounds, and that the model has a master equation."""
         experiment = self.placed.experiment
         return _problem(experiment, _given_law(experiment), self.given)
@@ -95,7 +95,7 @@ class Surveyor:
     def check_rows(self) -> None:
         """Refuses a count that the given bounds rule out."""
         table, positions = self.placed.table, self.placed.positions
-        self._problem_as_given()
+        self.problem_as_given()
         for name, noise, column in zip(table.names, table.noises, table.values.T, strict=True):
             if name in self.given and isinstance(noise, Noiseless):
                 (low, high), counts = self.given[name], column[positions]
@@ -108,7 +108,7 @@ class Surveyor:
 
     def for_tracing(self) -> Master:
         """With the given bounds alone, as nothing can be tried out."""
-        problem = self._problem_as_given()
+        problem = self.problem_as_given()
         try:
             problem.fixed_limits()
         except ModelError as error:
@@ -174,7 +174,7 @@ class Surveyor:
             low, high = box[name]
             step = (high - low + 1) * (1 if lost > 1e3 * self.allowed else 0.3)
             box[name] = max(low - step * (below > lost / 10), 0), high + step * (above > lost / 10)
-        return self._holding(point, box, {})
+        return dataclasses.replace(self._holding(point, box, {}), steps=route.steps)
 
     def _misses_a_basin(self, route: Master, point: Value) -> bool:
         """Little flux at the bounds says nothing of a second stable state beyond them."""

@@ -114,7 +114,7 @@ class Fit(Outcome):
         ]
         more = "particles=" if self.via == "particles" else "starts= or max_steps="
         stopped = f"The search did not converge, so its errors mean little. Raise {more}."
-        return found if self.converged else [stopped, *found]
+        return found if self.converged else [stopped]
 
     @property
     def notes(self) -> list[str]:

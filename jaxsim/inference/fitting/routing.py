@@ -84,6 +84,14 @@ class Part:
         route = self.route
         self.route = dataclasses.replace(route, rest=master) if type(route) is Particles else master
 
+    def set_steps(self, steps: int | None) -> None:
+        if isinstance(self.route, Master):
+            self.route = dataclasses.replace(self.route, steps=steps)
+
+    @property
+    def steps(self) -> int | None:
+        return self.route.steps if isinstance(self.route, Master) else None
+
     @property
     def most_leak(self) -> float:
         """Beyond this a point has failed, since its log-likelihood could be 0.01 out."""

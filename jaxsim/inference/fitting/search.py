@@ -10,7 +10,8 @@ from jaxsim.inference.fitting import curvature, descent
 from jaxsim.inference.fitting.curvature import Summit
 from jaxsim.inference.fitting.descent import Descent
 from jaxsim.inference.fitting.diagnosis import explain_failure
-from jaxsim.inference.fitting.likelihood import MOST_WIDENINGS
+from jaxsim.inference.fitting.even_steps import first_steps, more_steps
+from jaxsim.inference.fitting.likelihood import MOST_WIDENINGS, Evaluation
 from jaxsim.inference.fitting.objective import Objective, Trial
 from jaxsim.inference.fitting.surface import by_surface
 from jaxsim.network.functions import Value
@@ -78,12 +79,47 @@ class Search:
             values = self.coordinates.decode(found.best.point)
             if found.best.loss == np.inf or not self.likelihood.widen(values, found.best.found):
                 break
-            found = self._descend(found._replace(best=self.objective(found.best.point)))
+            found = self._again(found)
+        return found
+
+    def _again(self, found: Descent) -> Descent:
+        """After the likelihood has changed."""
+        return self._descend(found._replace(best=self.objective(found.best.point)))
+
+    def _adaptive(self, point: np.ndarray) -> Evaluation:
+        parts = self.likelihood.parts
+        steps = [part.steps for part in parts]
+        for part in parts:
+            part.set_steps(None)
+        found = self.likelihood.evaluate(self.coordinates.decode(point))
+        for part, own in zip(parts, steps, strict=True):
+            part.set_steps(own)
+        return found
+
+    def _with_enough_steps(self, found: Descent) -> Descent:
+        """Errors in the rows' logs move the maximum by at most half the sum of their squares."""
+        parts = self.likelihood.parts
+        while any(part.steps for part in parts):
+            exact, before = self._adaptive(found.best.point), [part.steps for part in parts]
+            for part, ours, theirs in zip(parts, found.best.found.terms, exact.terms, strict=True):
+                experiment = part.placed.experiment
+                with np.errstate(invalid="ignore"):
+                    squares = (experiment.rows.weights * (ours.logs - theirs.logs) ** 2).sum()
+                if part.steps and not (excess := squares / 2 / descent.CONVERGED) <= 1:
+                    part.set_steps(more_steps(experiment, part.steps, excess))
+            if before == [part.steps for part in parts]:
+                break
+            found = self._within_bounds(self._again(found))
         return found
 
     def best(self, points: np.ndarray, key: Value) -> tuple[Summit, list[float]]:
         """The best minimum, and the loss at which each search ended."""
-        objective = self.objective
+        objective, likelihood = self.objective, self.likelihood
+        for part in likelihood.parts:
+            if part.surveyor:
+                part.set_steps(
+                    first_steps(part.surveyor.problem_as_given(), part.placed.experiment)
+                )
         objective.floor = _FLOOR
         ends = [self._descend(Descent(objective(point))) for point in points]
         found = min(ends, key=lambda end: end.best.loss)
@@ -93,25 +129,27 @@ class Search:
         found = self._within_bounds(found)
         soft, objective.floor = found.best, 0.0
         found = found._replace(best=objective(soft.point))
-        if found.best.loss == np.inf:
-            raise explain_failure(
-                self.likelihood, self.coordinates.decode(soft.point), found.best.found
-            )
-        if abs(found.best.loss - soft.loss) > descent.CONVERGED / 10:
+        if not abs(found.best.loss - soft.loss) < descent.CONVERGED / 10:
             found = self._within_bounds(self._descend(found))
-        if fault := self.likelihood.leak_fault(found.best.found):
+        found = self._with_enough_steps(found)
+        if found.best.loss == np.inf:
+            raise explain_failure(likelihood, self.coordinates.decode(soft.point), found.best.found)
+        if fault := likelihood.leak_fault(found.best.found):
             raise SimulationError(f"The best fit cannot be trusted. {fault}")
-        return self._summit(found), [end.best.loss for end in ends]
+        return self._summit(found, points[0]), [end.best.loss for end in ends]
 
-    def _summit(self, found: Descent) -> Summit:
+    def _summit(self, found: Descent, start: np.ndarray) -> Summit:
         objective, at = self.objective, found.best
         rough = found.curvature or curvature.measure(objective, at)
         at = descent.polished(objective, at, rough)
         exact = curvature.measure(objective, at, rough, central=True)
         converged = exact.gain(at.slope) < descent.CONVERGED and (exact.sizes > -1).all()
-        return Summit(
-            at.point, at.loss, curvature.errors(exact, self._spread(exact)), bool(converged)
-        )
+        errors = curvature.errors(exact, self._spread(exact))
+        if converged and errors.groups:
+            errors = curvature.with_followers(objective, at, exact, errors, start)
+        is_even = any(part.steps for part in self.likelihood.parts)
+        loss = -float(self._adaptive(at.point).total) if is_even else at.loss
+        return Summit(at.point, loss, errors, bool(converged))
 
     def _spread(self, exact: curvature.Curvature) -> np.ndarray | None:
         """A law that is only assumed for the cells may be too narrow. The sandwich allows for it."""

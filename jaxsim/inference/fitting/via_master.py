@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxsim import master
+from jaxsim.inference.fitting.even_steps import evolve_evenly
 from jaxsim.inference.fitting.experiment import Experiment, Read
 from jaxsim.inference.fitting.route import Route, Terms, log_or_impossible, softened
 from jaxsim.master.equilibrium import settle
@@ -31,6 +32,7 @@ class Master(Route):
     tol: float
     max_states: float
     sizes: tuple[int, ...]  # of a histogram that holds every measured count
+    steps: int | None = None  # from each time to the next, in place of adaptive ones
     counts_molecules = True
 
     def _study(self, network: Network, t0: Value, start: Any = None) -> Study:
@@ -56,7 +58,10 @@ class Master(Route):
             return dataclasses.replace(start, times=times, **rows), leaks
 
         def in_time(problem: Problem) -> Point:
-            course = evolve(problem, times, series.t0, revise)
+            if self.steps is None:
+                course = evolve(problem, times, series.t0, revise)
+            else:
+                course = evolve_evenly(problem, times, series.t0, self.steps, revise)
             return _with_leaks(problem, course, course.values)
 
         study = self._study(series.network, series.t0, start)
