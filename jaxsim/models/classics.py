@@ -99,8 +99,8 @@ def michaelis_menten(**values: Any) -> Network:
 def lotka_volterra(**values: Any) -> Network:
     """Predators and their prey, which cycle about 1,000 of each with a period near 6.5.
 
-    The values are our choice. Noise widens the cycles until, after a hundred or more, one species
-    dies out. If that is the predator, the prey multiply without bound and the chain fails.
+    The values are our choice. Noise widens the cycles until one species dies out, typically after
+    about a hundred. If that is the predator, the prey multiply without bound and the chain fails.
 
     >>> js.models.lotka_volterra().initial
     {'Prey': 1000.0, 'Predator': 500.0}
