@@ -17,7 +17,7 @@ from jaxsim.network.functions import Value
 
 TUNERS = 16  # a fixed number, so that a chain does not depend on how many others there are
 RECORDS = 16  # of each tuner in a round
-_AXIS_ROUNDS, _AXIS_CYCLES = 6, 4
+_AXIS_ROUNDS, _AXIS_CYCLES = 12, 4
 _SHARES = np.array([1] * 16 + [2, 2, 4, 6])  # of the steps, for each round that learns the shape
 _BEST_LENGTH = 2.38  # in a Gaussian target's standard deviations, over the root of its dimensions
 # In many dimensions, a step of length l is accepted at the rate 2 Phi(-l / 2).
@@ -45,9 +45,13 @@ def tune(
         plan = Plan(_AXIS_CYCLES * d, d, Moves.ONE_BY_ONE)
         walkers, seen, ceiling = observe(before, factors, plan)
         path = [before.points[:, :TUNERS, None, :d], seen.samples[:, :, :_AXIS_CYCLES]]
-        rate = (xp.diff(xp.concatenate(path, 2), axis=2) != 0).mean((1, 2), float) / ceiling
+        moves = xp.diff(xp.concatenate(path, 2), axis=2)
+        rate = (moves != 0).mean((1, 2), float) / ceiling
         # On a Gaussian, a step of s standard deviations is accepted at (2 / pi) arctan(2 / s).
         growth = _BEST_LENGTH / 2 * xp.tan(math.pi / 2 * xp.clip(rate, 0.01, 0.99))
+        # On a slope half of all steps are accepted, however short, and all go the same way.
+        one_way = abs(moves.sum(2)).sum(1) > 0.97 * abs(moves).sum((1, 2))
+        growth = xp.where(one_way & (rate > 0.35), xp.maximum(growth, 8.0), growth)
         return (walkers, factors * (growth[..., None] if factors.ndim == 3 else growth)), None
 
     def shape_round(carry: tuple[Walkers, Value], thin: Value) -> Any:
@@ -90,7 +94,7 @@ def _reshaped(factors: Value, seen: Stretch, attempts: Value) -> Value:
     growth = xp.interp(best_rate, _RATES, _LENGTHS) / xp.interp(rate, _RATES, _LENGTHS)
     growth = xp.where(rate < best_rate / 4, xp.minimum(growth, 2 * rate / best_rate + 0.1), growth)
     scale = growth**2 * (1 / variances).mean(1, keepdims=True)
-    # On a slope half of all steps are accepted, however short. Only the spread shows it.
+    # On a slope only the spread shows that steps are too short.
     scale = xp.where(rate > best_rate, xp.maximum(scale, _BEST_LENGTH**2 / d), scale)
     lengths = xp.sqrt(scale * variances)
     if factors.ndim == 2:
