@@ -10,6 +10,8 @@ from jaxsim.lockstep.random import key_words
 from jaxsim.network.functions import Value
 from jaxsim.network.inputs import as_floats, is_traced
 
+_RULE = "A temperature must be positive and finite"
+
 
 def checked_key(seed: Any) -> Value:
     if not jax.config.read("jax_enable_x64"):
@@ -24,7 +26,11 @@ def checked_temperatures(values: Any) -> Value:
     temperatures = as_floats(values, "The temperature")
     if not temperatures.size:
         raise ModelError("Give at least one temperature.")
-    if not is_traced(temperatures):
-        for wrong in temperatures[~((temperatures > 0) & (temperatures < np.inf))]:
-            raise ModelError(f"A temperature must be positive and finite, not {wrong:g}.")
+    wrong = ~((temperatures > 0) & (temperatures < np.inf))
+    if is_traced(temperatures):
+        import equinox
+
+        return equinox.error_if(temperatures, wrong, f"{_RULE}.")
+    if wrong.any():
+        raise ModelError(f"{_RULE}, not {temperatures[wrong][0]:g}.")
     return temperatures

@@ -22,6 +22,7 @@ def numpy_or_jax() -> Any:
 class Walkers(NamedTuple):
     points: Value  # (rungs, chains, dimensions + 1), with the log-density last
     streams: Value  # (rungs, chains, 4): zeros until seeded
+    strides: Value  # (rungs, chains): longer steps for chains that lag during warm-up, else 1
 
 
 class Stretch(NamedTuple):
@@ -53,6 +54,7 @@ class Launcher:
         inputs = {
             "points": points.reshape(jobs, chains, -1),
             "streams": walkers.streams[:jobs],
+            "stride": walkers.strides[:jobs, :, None],
             "key": self.keys[:jobs, None],
             "factor": factors.reshape(jobs, 1, -1),
             "temperature": self.temperatures.reshape(jobs, 1, -1),
@@ -82,7 +84,7 @@ class Launcher:
         if walk.rungs > 1:
             points = points.reshape(chains, rungs, -1).swapaxes(0, 1)
         stretch = Stretch(samples, counts[..., 0], counts[..., 1], counts[..., 2:])
-        return Walkers(points, streams), stretch
+        return Walkers(points, streams, walkers.strides), stretch
 
 
 def _explain(report: np.ndarray) -> NoReturn:

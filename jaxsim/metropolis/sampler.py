@@ -76,7 +76,7 @@ def sample(
         seed: a whole number or a JAX key.
         proposal: by default a Gaussian step, tuned during warm-up. Or a fixed one, as a standard
             deviation, one for each dimension, or a covariance. Or a `Proposal`, or its `draw`.
-        warmup: steps taken first and not kept; by default 1,000, or 250 for each dimension.
+        warmup: steps taken first and not kept; by default 1,000, or 400 for each dimension.
         thin: keeps every `thin`-th step.
         temperatures: for parallel tempering, increasing from 1.
         args: further arguments of `log_density`. New values compile nothing.
@@ -167,10 +167,12 @@ def _settings(proposal: Any, steps: Any, warmup: Any, thin: Any, d: int, rungs: 
     if thin > min(steps, _MOST_THIN):
         raise ModelError(f"thin is {thin:,}, and can be at most {min(steps, _MOST_THIN):,}.")
     if warmup is None:
-        warmup = max(1000, 250 * d) * (1 if rungs == 1 else 3)
+        warmup = max(1000, 400 * d) * (1 if rungs == 1 else 3)
+    if (warmup := whole_number(warmup, "warmup", 0)) > _MOST_THIN:
+        raise ModelError(f"warmup can be at most {_MOST_THIN:,}.")
     own = isinstance(proposal, proposals.Proposal) or callable(proposal)
     kind = "adaptive" if isinstance(proposal, Adaptive) else "own" if own else "fixed"
-    return Metropolis(kind, steps, whole_number(warmup, "warmup", 0), thin, rungs)
+    return Metropolis(kind, steps, warmup, thin, rungs)
 
 
 def _traced_density(
@@ -219,7 +221,7 @@ def _warm_up(
     chains = max(n, 4 if _is_costly(walk) else tuning.TUNERS) if adapts else n
     points = xp.concatenate([starts, xp.full((len(starts), 1), -np.inf)], 1)
     points = xp.broadcast_to(points[np.arange(chains) % len(starts)], (rungs, chains, d + 1))
-    walkers = Walkers(points, xp.zeros((rungs, chains, 4), np.uint32))
+    walkers = Walkers(points, xp.zeros((rungs, chains, 4), np.uint32), xp.ones((rungs, chains)))
     factors = xp.sqrt(launcher.temperatures).reshape(-1, *[1] * factor.ndim) * factor
 
     evaluate = Plan(_NOISY_TRIES if walk.noisy else 1, _MOST_THIN, Moves.NONE)
@@ -229,10 +231,8 @@ def _warm_up(
         steps = int(method.warmup * (0.75 if rungs == 1 else 0.4))
         guessed = proposal.covariance is not None
         walkers, factors, taken = tuning.tune(launcher, walk, walkers, factors, steps, guessed)
-    walkers = Walkers(walkers.points[:, :n], walkers.streams[:, :n])
+    walkers = Walkers(walkers.points[:, :n], walkers.streams[:, :n], xp.ones((rungs, n)))
     if method.warmup > taken:
-        if method.warmup > tuning.RECORDS * _MOST_THIN:
-            raise ModelError(f"warmup can be at most {tuning.RECORDS * _MOST_THIN:,}.")
         rest = Plan(method.warmup - taken, _MOST_THIN, Moves.ALL)
         walkers, _ = launcher.run(_with_swaps(walk, rungs), walkers, factors, rest, tuning.RECORDS)
     return walkers, factors

@@ -78,7 +78,9 @@ def trace(
         raise ModelError("args must hold numbers and arrays. Close over anything else.")
 
     def flat(*values: Value) -> Any:
-        return function(*values[: len(examples)], *tree.unflatten(values[len(examples) :]))
+        return function(
+            *values[: len(examples)], *jax.tree.unflatten(tree, values[len(examples) :])
+        )
 
     try:
         closed = jax.make_jaxpr(flat)(*examples, *leaves)

@@ -32,13 +32,15 @@ def tune(
     xp, d = numpy_or_jax(), walk.dimensions
 
     def observe(walkers: Walkers, factors: Value, plan: Plan) -> tuple[Walkers, Stretch, Value]:
-        ceiling = 1.0
+        before, ceiling = walkers, 1.0
         if walk.noisy:  # even a step of no length is often refused, and a shorter one is no cure
             still = Plan(plan.steps // 4 + 1, plan.steps, Moves.NONE)
             walkers, seen = launcher.run(walk, walkers, factors, still, RECORDS)
             ceiling = (seen.accepted[:, :TUNERS].mean(1, keepdims=True) + 0.1) / (still.steps + 0.1)
         walkers, seen = launcher.run(walk, walkers, factors, plan, RECORDS)
-        return walkers, Stretch(*(xp.asarray(array)[:, :TUNERS] for array in seen)), ceiling
+        tuners = Stretch(*(xp.asarray(array[:, :TUNERS]) for array in seen))
+        strides = _strides(before, walkers, seen.accepted / (plan.steps * ceiling))
+        return walkers._replace(strides=strides), tuners, ceiling
 
     def axis_round(carry: tuple[Walkers, Value], _: Any) -> Any:
         before, factors = carry
@@ -57,6 +59,7 @@ def tune(
     def shape_round(carry: tuple[Walkers, Value], thin: Value) -> Any:
         plan = Plan(RECORDS * thin, thin, Moves.ALL)
         walkers, seen, ceiling = observe(*carry, plan)
+        seen = seen._replace(samples=seen.samples / carry[0].strides[:, :TUNERS, None, None])
         return (walkers, _reshaped(carry[1], seen, plan.steps * ceiling)), None
 
     taken, rounds = 0, min(_AXIS_ROUNDS, steps // (3 * _AXIS_CYCLES * d))
@@ -70,6 +73,15 @@ def tune(
     if len(thins):
         walkers, factors = in_turn(shape_round, (walkers, factors), thins)[0]
     return walkers, factors, taken + RECORDS * int(thins.sum())
+
+
+def _strides(before: Walkers, after: Walkers, rates: Value) -> Value:
+    """Longer steps for chains that are still climbing, lest the others' short ones strand them."""
+    xp, d = numpy_or_jax(), before.points.shape[-1] - 1
+    climbing = after.points[..., -1] - before.points[..., -1] > 5 + 3 * math.sqrt(d)
+    change = xp.interp(rates, np.array([0.0, 0.1, 0.3, 0.5]), np.array([0.1, 0.4, 1.0, 3.0]))
+    strides = before.strides * xp.where(climbing, change, xp.minimum(change, 0.5))
+    return xp.maximum(strides / xp.maximum(strides[:, :TUNERS].min(1, keepdims=True), 1), 1)
 
 
 def _reshaped(factors: Value, seen: Stretch, attempts: Value) -> Value:

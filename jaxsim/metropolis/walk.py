@@ -54,6 +54,7 @@ class Walk(lockstep.Program):
     """Goes on from its row of "points" and "streams", and leaves them for the next launch.
 
     Each job has a "key", and for each rung a "factor" for the proposal and a "temperature".
+    A chain's "stride" multiplies its factors.
     """
 
     density: Traced
@@ -95,7 +96,12 @@ class Walk(lockstep.Program):
         points.write(rung * (self.dimensions + 1), [*point.x, point.log_density])
 
     def start(self, chain: Chain) -> State:
-        copy(chain.buffer("factor"), Buffer("factors"), self.rungs * self._factor_size)
+        factor, stride = chain.buffer("factor"), chain.buffer("stride")[0]
+        lockstep.for_range(
+            0,
+            self.rungs * self._factor_size,
+            lambda index, _: Buffer("factors").write(index, [stride * factor[index]]),
+        )
         copy(chain.buffer("temperature"), Buffer("ladder"), self.rungs)
         carried = Stream(*chain.buffer("streams").read(0, 4))
         unseeded = (carried.a | carried.b | carried.c | carried.d) == 0

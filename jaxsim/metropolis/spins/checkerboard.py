@@ -17,9 +17,11 @@ from jaxsim.metropolis.spins.program import KINDS, LIMITS, Replica, State
 _STREAMS = Buffer("streams")
 
 
-def _while_in_doubt(step: Any, carry: Any) -> Any:
-    lanes = current()
-    return lanes.together(lambda c: (c[0] > 0) & (lanes.count(c[1] != 0) > 0), step, carry)
+def _settle(step: Any, doubt: words.Doubt) -> Scalar:
+    def unsettled(doubt: words.Doubt) -> Scalar:
+        return (doubt.bits_left > 0) & (current().count(doubt.spins != 0) > 0)
+
+    return current().together(unsettled, step, doubt).below
 
 
 @dataclasses.dataclass(frozen=True)
@@ -67,7 +69,7 @@ class Checkerboard(Replica):
                 unlike = self.packing.unlike(own, others.__getitem__, colour, index)
                 groups = words.groups(own, unlike, limits, self.has_field)
                 used = self.packing.used(index)
-                stream, flips = words.flips(stream, groups, used, _while_in_doubt)
+                stream, flips = words.flips(stream, groups, used, _settle)
                 these[index] = own ^ flips
                 _STREAMS.write(4 * index, stream)
 

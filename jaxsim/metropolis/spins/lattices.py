@@ -144,7 +144,7 @@ class Lattices(Outcome):
 
     @functools.cached_property
     def relaxation_time(self) -> Value:
-        """The integrated autocorrelation time of |m| in sweeps: tau, if it decays as exp(-t/tau)."""
+        """The integrated autocorrelation time of |m| in sweeps: tau, for a decay exp(-t/tau)."""
         xp, time = array_module(self.energy), diagnostics.autocorrelation_time(self._order)
         time = xp.where(self._frozen, 0.0, time)
         return time / 2 * self.method.record_every / self.size**2
@@ -167,8 +167,16 @@ class Lattices(Outcome):
 
     @functools.cached_property
     def mixed(self) -> Value:
-        """At each temperature, whether the energy and |m| have a split R-hat under 1.05."""
+        """At each temperature, whether the energy and |m| have a split R-hat under 1.05.
+
+        R-hat misses a short transient, so one that adds 2% to a variance counts against it too.
+        """
         passes = True
+        for trace in (self.energy, self._order):
+            late = trace[..., trace.shape[-1] // 2 :]
+            variance, gap = late.var((-2, -1)), trace[..., 0].mean(-1) - late.mean((-2, -1))
+            starts_level = gap**2 <= 25 * variance / self.n + 1e-20
+            passes &= starts_level | (trace.var((-2, -1)) <= 1.02 * variance)
         for trace in map(diagnostics.thinned, (self.energy, self._order)):
             constant = trace.min((-2, -1)) == trace.max((-2, -1))
             passes &= constant | (diagnostics.split_rhat(trace) < diagnostics.MOST_RHAT)
@@ -246,7 +254,7 @@ class Lattices(Outcome):
 
 
 def binder_crossing(first: Lattices, second: Lattices) -> float:
-    """The temperature at which two sizes have one Binder cumulant, which estimates the critical one.
+    """Estimates the critical temperature as that at which two sizes have one Binder cumulant.
 
     Both runs need the same increasing temperatures, close on either side of the crossing.
 

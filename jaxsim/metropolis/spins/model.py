@@ -97,6 +97,7 @@ def ising(
     inputs = {
         "key": key_for(key, np.arange(jobs))[:, None],
         "plan": xp.array(Plan(before + period, period, shuffle), np.int64)[None, None],
+        "temperature": temperatures.reshape(-1, 1, 1),  # unread, but makes jax.grad refuse
         "terms": xp.stack([coupling, field])[None, None],
         "thresholds": thresholds(temperatures.ravel(), coupling, field, share)[:, None],
         "start": program.packing.packed(spins) if packed else spins.reshape(*spins.shape[:2], -1),
@@ -194,7 +195,7 @@ def _start(
     spins = np.full((1, 1, size, size), -1 if start == "down" else 1, np.int8)
     if start != "ordered":
         return spins, Shuffle.EACH_SPIN.value if start == "random" else Shuffle.NOTHING.value
-    xp, signs = array_module(coupling, field), np.resize(np.int8([1, -1]), size)
+    xp, signs = array_module(coupling, field), np.resize(np.array([1, -1], np.int8), size)
     alternates = abs(field) < -4 * coupling
     spins = xp.where(alternates, np.outer(signs, signs), xp.where(field < 0, -spins, spins))
     return spins, xp.where(alternates | (field == 0), Shuffle.SIGN.value, Shuffle.NOTHING.value)

@@ -36,7 +36,7 @@ class SingleFlips(Replica):
 
     @functools.cached_property
     def tables(self) -> Mapping[str, np.ndarray]:  # type: ignore[override]
-        tables = {"changes": _changes(), "turns": np.repeat(np.int8([1, -1]), 5)}
+        tables = {"changes": _changes(), "turns": np.repeat(np.array([1, -1], np.int8), 5)}
         if self.size <= _MOST_SMALL:
             around = self._neighbours(np.arange(self.sites), np)
             tables["neighbours"] = np.stack(around, -1).astype(u32).ravel()

@@ -21,20 +21,21 @@ from jaxsim.metropolis.spins.program import Shuffle, first_stream, per_spin
 from jaxsim.network.functions import Value
 
 _BLOCK = 32  # sweeps in a call: a GPU runs a loop of fixed length without asking the host
-Lattices = tuple[Stream, Value, Value]  # each array is (temperatures, replicas, words)
+Words = tuple[Stream, Value, Value]  # each array is (temperatures, replicas, words)
 
 
-def _all_bits(step: Any, carry: Any) -> Any:
-    def on_a_gpu(arrays: Any) -> Any:  # one kernel, with nothing written in between
-        state = carry[0], *arrays
-        while state[0]:
-            state = step(state)
-        return state[2]
+def through_all_bits(step: Any, doubt: words.Doubt) -> Value:
+    """For a GPU: one kernel, with nothing written in between and no test of when to stop."""
+    while doubt.bits_left:
+        doubt = step(doubt)
+    return doubt.below
 
-    def elsewhere(arrays: Any) -> Any:
-        return lax.while_loop(lambda c: (c[0] > 0) & c[1].any(), step, (carry[0], *arrays))[2]
 
-    return None, None, lax.platform_dependent(carry[1:], cpu=elsewhere, default=on_a_gpu)
+def _settle(step: Any, doubt: words.Doubt) -> Value:
+    def until_settled() -> Value:
+        return lax.while_loop(lambda d: (d.bits_left > 0) & d.spins.any(), step, doubt).below
+
+    return lax.platform_dependent(cpu=until_settled, default=lambda: through_all_bits(step, doubt))
 
 
 def _reader(array: Value) -> words.Read:
@@ -42,7 +43,7 @@ def _reader(array: Value) -> words.Read:
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1))
-def _filled(packing: words.Packing, n: int, keys: Value, shuffle: Value, start: Value) -> Lattices:
+def _filled(packing: words.Packing, n: int, keys: Value, shuffle: Value, start: Value) -> Words:
     key = keys[..., :1], keys[..., 1:]
     stream, turned = first_stream(key, jnp.arange(n)[:, None], shuffle)
     at_random, given = shuffle == Shuffle.EACH_SPIN.value, jnp.split(start, 2, -1)
@@ -53,22 +54,23 @@ def _filled(packing: words.Packing, n: int, keys: Value, shuffle: Value, start: 
 
 @functools.partial(jax.jit, static_argnums=(0, 1))
 def _swept(
-    program: Checkerboard, sweeps: int, lattices: Lattices, thresholds: Value
-) -> tuple[Lattices, Value]:
+    program: Checkerboard, sweeps: int, lattices: Words, thresholds: Value
+) -> tuple[Words, Value]:
     packing = program.packing
 
-    def sweep(lattices: Lattices, _: None) -> tuple[Lattices, Value]:
+    def sweep(lattices: Words, _: None) -> tuple[Words, Value]:
         (stream, *spins), index = lattices, jnp.arange(packing.words)
         limits = jnp.split(thresholds, thresholds.shape[-1], -1)
         for colour in (0, 1):
             own = spins[colour]
             unlike = packing.unlike(own, _reader(spins[1 - colour]), colour, index)
             groups = words.groups(own, unlike, limits, program.has_field)
-            stream, flips = words.flips(stream, groups, packing.used(index), _all_bits)
+            stream, flips = words.flips(stream, groups, packing.used(index), _settle)
             # Or XLA may compute a word afresh for each neighbour that reads it.
             stream, spins[colour] = lax.optimization_barrier((stream, own ^ flips))
         counts = words.counts(packing, spins[0], _reader(spins[1]), index)
-        return (stream, *spins), jnp.stack([count.sum(-1, np.uint32) for count in counts])
+        totals = jnp.stack([count.sum(-1, np.uint32) for count in counts])
+        return (stream, spins[0], spins[1]), totals
 
     return lax.scan(sweep, lattices, length=sweeps)
 

@@ -9,7 +9,7 @@ import dataclasses
 import functools
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -123,31 +123,36 @@ def groups(
     return down + [(mask & own, thresholds[9 - count]) for count, mask in enumerate(by_count)]
 
 
+class Doubt(NamedTuple):
+    """A comparison of each spin's random number with its threshold, from the top bit down."""
+
+    bits_left: Scalar
+    spins: Scalar  # those whose bits have all matched so far
+    below: Scalar
+    stream: Stream
+
+
 def flips(
     stream: Stream,
     groups: Sequence[tuple[Scalar, Scalar]],
     used: Scalar,
-    finish: Callable[[Callable[[Any], Any], Any], Any],
+    settle: Callable[[Callable[[Doubt], Doubt], Doubt], Scalar],
 ) -> tuple[Stream, Scalar]:
-    """Which spins flip. Each compares its own random number with its threshold, from the top bit.
+    """Which spins flip. `settle` repeats a step until no bit or no doubt is left: see `Doubt`."""
 
-    `finish(step, carry)` repeats the step while `carry[0]` has bits left and `carry[1]`, the spins
-    in doubt, is not 0. More steps change nothing.
-    """
-
-    def step(carry: Any) -> Any:
-        left, in_doubt, below, stream = carry
-        stream, bits = word(stream)
-        ones = (mask & -((limit >> (left - u32(1))) & u32(1)) for mask, limit in groups)
+    def step(doubt: Doubt) -> Doubt:
+        stream, bits = word(doubt.stream)
+        place = doubt.bits_left - u32(1)
+        ones = (mask & -((limit >> place) & u32(1)) for mask, limit in groups)
         limit = functools.reduce(operator.or_, ones)
-        settled = in_doubt & (bits ^ limit)
-        return left - u32(1), in_doubt ^ settled, below | (settled & limit), stream
+        settled = doubt.spins & (bits ^ limit)
+        return Doubt(place, doubt.spins ^ settled, doubt.below | (settled & limit), stream)
 
-    carry: Any = u32(BITS), used, u32(0), stream
+    doubt = Doubt(u32(BITS), used, u32(0), stream)
     for _ in range(_STRAIGHT_BITS):
-        carry = step(carry)
+        doubt = step(doubt)
     # The rest come from a side stream, so the main one does not depend on how many were drawn.
-    return carry[3], finish(step, (*carry[:3], aside(carry[3])))[2]
+    return doubt.stream, settle(step, doubt._replace(stream=aside(doubt.stream)))
 
 
 def counts(packing: Packing, black: Scalar, white: Read, index: Scalar) -> tuple[Scalar, Scalar]:
