@@ -1,13 +1,13 @@
 """How chains are put away at the end of a run, and taken up again."""
 
 import functools
-import zlib
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxsim.ensemble.event_memory import blank_shapes, carried_over, digest, event_layout
 from jaxsim.ensemble.state import State
 from jaxsim.errors import ModelError
 from jaxsim.lockstep import Chain, Output, Scalar, for_range, select
@@ -17,7 +17,6 @@ from jaxsim.methods.method import Exact, Method
 from jaxsim.methods.system import System
 from jaxsim.network.event_queue import EventQueue
 from jaxsim.network.functions import Value, array_module
-from jaxsim.network.rates import Scope
 from jaxsim.network.structure import Structure
 from jaxsim.results.final import Final
 from jaxsim.results.status import Status
@@ -93,9 +92,7 @@ def write(system: System, chain: Chain, state: State) -> None:
 
 @functools.lru_cache(maxsize=64)
 def _event_width(structure: Structure) -> int:
-    scope = Scope(structure, (), np.ones(len(structure.params)), {}, 0.0)
-    shapes = jax.eval_shape(lambda: EventQueue(structure).start(scope))
-    return 1 + sum(leaf.size for leaf in jax.tree.leaves(shapes))
+    return 1 + sum(leaf.size for leaf in jax.tree.leaves(blank_shapes(EventQueue(structure))))
 
 
 def outputs(system: System, pending_room: int) -> dict[str, Output]:
@@ -111,10 +108,6 @@ def outputs(system: System, pending_room: int) -> dict[str, Output]:
     return found
 
 
-def digest(*parts: Any) -> str:
-    return f"{zlib.crc32(repr(parts).encode()):08x}"
-
-
 @functools.lru_cache(maxsize=64)
 def layout(system: System) -> tuple[tuple[str, str], ...]:
     """What the parts of a chain's memory must match for another run to use them."""
@@ -122,7 +115,8 @@ def layout(system: System) -> tuple[tuple[str, str], ...]:
     delayed = [
         (j, str(structure.reactions[j]._replace(constant=None, law=None))) for j in system.delayed
     ]
-    return ("events", digest(structure.events)), ("pending", digest(delayed))
+    whole = ("events", digest(structure.events)), ("pending", digest(delayed))
+    return *whole, *event_layout(structure)
 
 
 @functools.lru_cache(maxsize=64)
@@ -155,6 +149,18 @@ def fingerprint(system: System, method: Method, values: Value, extras: Any) -> V
     return total + np.uint64(_signature(system, method))
 
 
+def _events_of(final: Final, system: System, values: Value) -> Value:
+    """The input that `read_events` takes."""
+    structure, kept = system.structure, final.memory.get("events")
+    same = kept is not None and layout(system)[0] in final.layout
+    # Events may read alike, but keep other things while pending.
+    if same and kept.shape[-1] == _event_width(structure):
+        return kept.reshape(-1, final.n, kept.shape[-1])
+    leaves = jax.tree.leaves(carried_over(final, EventQueue(structure), values))
+    columns = [leaf.reshape(*leaf.shape[:2], -1) for leaf in leaves]
+    return jnp.concatenate([jnp.ones_like(columns[0]), *columns], -1, dtype=float)
+
+
 def inputs(
     system: System,
     method: Method,
@@ -175,6 +181,8 @@ def inputs(
         found["resumed.events"] = np.zeros((1, 1, _event_width(system.structure)))
     if system.delayed:
         found["resumed.pending"] = np.zeros((1, 1, 1))
+    if final is not None and system.structure.events:
+        found["resumed.events"] = _events_of(final, system, grid.values)
     if final is None or "stream" not in final.memory:
         return found
 
@@ -182,14 +190,11 @@ def inputs(
         return array.reshape(max(1, int(np.prod(final.swept.shape))), final.n, array.shape[-1])
 
     memory = {name: rows(array) for name, array in final.memory.items()}
-    fits = {name for name, own in layout(system) if (name, own) in final.layout}
-    if "events" in memory and memory["events"].shape[-1] != _event_width(system.structure):
-        fits.discard("events")  # they read alike, but keep other things while pending
-    if "pending" in memory and "pending" not in fits:
+    if "pending" in memory and layout(system)[1] not in final.layout:
         raise ModelError(
             "The run left delayed reactions under way that this network does not have."
         )
-    found |= {f"resumed.{name}": memory[name] for name in {"stream", *fits} if name in memory}
+    found |= {f"resumed.{name}": memory[name] for name in ("stream", "pending") if name in memory}
     # Copies of one chain must part ways, and so must a chain that is given another seed.
     copied = memory["stream"].shape[:2] != (len(grid.values), n)
     reseeded = (final.key != key).any() | copied

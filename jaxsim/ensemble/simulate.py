@@ -8,6 +8,7 @@ import numpy as np
 
 from jaxsim import ode
 from jaxsim.ensemble import resuming
+from jaxsim.ensemble.event_memory import carried_over, digest, event_layout
 from jaxsim.ensemble.paths import GROUPS, Paths
 from jaxsim.ensemble.progress import progress_bar
 from jaxsim.ensemble.readout import Column, columns_for, readout_for
@@ -16,6 +17,7 @@ from jaxsim.ensemble.study import Options, Study, prepare
 from jaxsim.errors import ModelError
 from jaxsim.lockstep.unstable import is_tracing
 from jaxsim.network import Network
+from jaxsim.network.event_queue import EventQueue
 from jaxsim.network.functions import Value, array_module
 from jaxsim.results import Ensemble, Final, Status
 from jaxsim.results.room import check_room
@@ -208,7 +210,8 @@ def integrated(study: Study, columns: tuple[Column, ...], dtype: Any) -> Ensembl
     names, times = tuple(column.name for column in columns), study.times.shape[-1]
     rows = study.points, max(grid.values.shape[1], grid.amounts.shape[1])
     check_room(8.0 * rows[0] * rows[1] * len(names) * times, "The solutions", _SMALLER)
-    layout = (("ode", resuming.digest(structure.events)),)
+    slots = int(study.method.max_pending)
+    layout = ("ode", digest(structure.events)), *event_layout(structure, slots)
 
     def flat(array: Value, tail: tuple[int, ...]) -> Value:
         return (
@@ -225,7 +228,7 @@ def integrated(study: Study, columns: tuple[Column, ...], dtype: Any) -> Ensembl
         )
 
     memory = None
-    if final is not None and final.layout == layout:
+    if final is not None and layout[0] in final.layout:
         lead = len(final.swept.shape) + 1
         memory = {
             name: flat(x.reshape(len(grid.amounts), final.n, *x.shape[lead:]), x.shape[lead:])
@@ -233,6 +236,11 @@ def integrated(study: Study, columns: tuple[Column, ...], dtype: Any) -> Ensembl
         }
     elif final is not None and "pending" in final.memory:
         raise ModelError("ODE cannot go on from a run that left delayed reactions under way.")
+    elif final is not None and structure.events:
+        events = carried_over(final, EventQueue(structure, slots), grid.values)
+        tosses = [np.zeros(rows, np.int64)] * any(event.shuffled for event in structure.events)
+        leaves = enumerate(jax.tree.leaves([events, tosses]))
+        memory = {f"events.{place}": flat(leaf, leaf.shape[2:]) for place, leaf in leaves}
     values, amounts = (flat(array, array.shape[2:]) for array in (grid.values, grid.amounts))
     solved = ode.integrate(
         study.method,

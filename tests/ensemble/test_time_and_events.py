@@ -151,3 +151,24 @@ def test_a_rate_that_turns_negative_in_time():
 def test_an_input_needs_a_value_at_the_start():
     with pytest.raises(js.ModelError, match="'k' has no value before t = 5"):
         js.simulate(js.models.birth_death(k=js.Steps({5: 1.0})), 10.0, seed=0)
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        (js.Direct(), js.Direct()),
+        pytest.param(js.Direct(), js.ODE(), marks=pytest.mark.slow),
+        pytest.param(js.ODE(), js.Direct(), marks=pytest.mark.slow),
+    ],
+)
+def test_going_on_with_other_events_runs_none_twice(before, after):
+    def adding(name, amount=1, **trigger):
+        return js.Event(set={name: f"{name} + {amount}"}, **trigger)
+
+    kept = [adding("A", at=2), adding("C", when="A > 0"), adding("D", at=1, delay=1.5)]
+    net = js.Network("A + B + C + D + E -> 0 @ 0", events=[*kept, adding("B", every=2)])
+    final = js.simulate(net, [2.0], n=3, seed=0, method=before).final
+    changed = net.replace(events=[adding("E", at=2), adding("B", 10, every=2), *kept])
+    run = js.simulate(changed, [2.0, 4.0], initial=final, seed=0, method=after)
+    found = {name: run[name][2].tolist() for name in net.species}
+    assert found == {"A": [1, 1], "B": [1, 11], "C": [1, 1], "D": [0, 1], "E": [1, 1]}
