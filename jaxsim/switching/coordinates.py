@@ -1,11 +1,20 @@
 """The coordinate along which chains are split."""
 
+from collections.abc import Generator
+
 import numpy as np
 
 from jaxsim.network import Network
-from jaxsim.network.expression import Call, Expression, call, negative, total
+from jaxsim.network.expression import Call, Expression, Symbol, call, negative, product, total
 from jaxsim.network.rates import Scope
 from jaxsim.network.structure import Structure
+from jaxsim.switching.kernel import Course, dials
+from jaxsim.switching.legs import Ends, Order, Walkers
+from jaxsim.switching.splitting import Climber
+
+_MOST_HIDDEN = 24  # species
+_SAMPLE = 2048
+_WORTHWHILE = 0.015  # of the variance, to be explained by the hidden species
 
 
 def closeness(structure: Structure, condition: Expression) -> Expression:
@@ -43,3 +52,62 @@ def direction(
     with np.errstate(all="ignore"):
         first, second = (np.broadcast_to(scope.number(own), len(read) + 1) for own in formulas)
         return -1.0 if (first - first[-1]) @ (second - second[-1]) < 0 else 1.0
+
+
+def hidden_species(structure: Structure, coordinate: Expression) -> list[int]:
+    """Those that the coordinate does not read, unless they are too many to weigh."""
+    read = structure.leaves(coordinate)
+    hidden = [place for place, name in enumerate(structure.species) if Symbol(name) not in read]
+    return hidden if len(hidden) <= _MOST_HIDDEN else []
+
+
+def course_for(structure: Structure, target: Expression, coordinate: Expression) -> Course:
+    """Ends at the target, above a level or on a floor, along a weighted sum of terms."""
+    hidden = (Symbol(structure.species[place]) for place in hidden_species(structure, coordinate))
+    terms = [coordinate, *hidden]
+    level, floor, *slopes = dials(2 + len(terms))
+    height = total(map(product, slopes, terms))
+    finish_line = call("or", target, call("gt", height, level), call("le", height, floor))
+    return Course(2 + len(terms), finish_line, (height, target), followed=height)
+
+
+def forecast(
+    climber: Climber, starts: Walkers, hidden: list[int], end: float
+) -> Generator[Order, Ends, np.ndarray | None]:
+    """Slopes that foretell the coordinate from hidden species too, if that is any better.
+
+    A protein's level says less about its prospects than its level and its mRNA's together. The
+    forecast is a regression on ordinary paths, as far ahead as half of the variance is explained.
+    """
+    start = starts.time[0]
+    if not hidden or end <= start:
+        return None
+    walkers = starts.take(np.arange(_SAMPLE) % len(starts.time))
+    middle = (start + end) / 2
+    present = yield from climber.go(walkers, until=middle)
+    walkers = present.walkers.take(present.expired)
+    walkers.time[:] = middle
+    known = np.column_stack([present.readings[0, present.expired], walkers.amounts[:, hidden]])
+    if len(known) < _SAMPLE / 4 or not (np.isfinite(known).all() and known[:, 0].std() > 0):
+        return None
+    near, far = 2.0**-16 * (end - middle), end - middle
+    for _ in range(7):
+        ahead = np.sqrt(near * far)
+        future = (yield from climber.go(walkers, until=middle + ahead)).readings[0]
+        slopes, explained = _regression(known, future)
+        near, far = (ahead, far) if explained > 0.5 else (near, ahead)
+    if not (slopes[0] > 0 and explained > _regression(known[:, :1], future)[1] + _WORTHWHILE):
+        return None
+    return np.array([climber.slopes[0], *(slopes[1:] / slopes[0])])
+
+
+def _regression(known: np.ndarray, future: np.ndarray) -> tuple[np.ndarray, float]:
+    """The slopes, and the share of the variance that they explain."""
+    if not (np.isfinite(future).all() and future.std() > 0):
+        return np.zeros(known.shape[1]), 0.0
+    scales = np.where(known.std(0) > 0, known.std(0), 1.0)
+    x, y = (known - known.mean(0)) / scales, (future - future.mean()) / future.std()
+    # A little ridge, so that a species tied to the coordinate by a conserved total gets nothing.
+    ridge = np.diag(np.sign(np.arange(x.shape[1])) * 0.01 * len(y))
+    slopes = np.linalg.solve(x.T @ x + ridge, x.T @ y)
+    return slopes / scales, 1 - np.mean((y - x @ slopes) ** 2)

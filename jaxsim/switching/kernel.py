@@ -15,14 +15,19 @@ from jaxsim.methods.method import Method
 from jaxsim.methods.system import Position, Setting, System
 from jaxsim.network.expression import Expression, Symbol
 
-DIALS = tuple(Symbol(f"~dial.{i}") for i in range(3))  # parameters that each leg sets for itself
 _STOP_WORK = 20.0  # a chain that only goes from event to event must be paused too
+
+
+def dials(count: int) -> list[Symbol]:
+    """Extra parameters, which each leg has its own values of."""
+    return [Symbol(f"~dial.{place}") for place in range(count)]
 
 
 @dataclasses.dataclass(frozen=True)
 class Course:
-    """What ends a leg, which may read the DIALS, and what is wanted of it."""
+    """What ends a leg, and what is wanted of it."""
 
+    dials: int  # how many the formulas read
     finish_line: Expression
     readings: tuple[Expression, ...]  # taken at the end
     followed: Expression | None = None  # its least value on the way is one more reading
@@ -85,7 +90,7 @@ def _allowed(state: State, limit: Scalar) -> State:
 
 @functools.lru_cache(maxsize=32)
 def leg_for(system: System, method: Method, course: Course, max_pending: int) -> Leg:
-    params = *system.structure.params, *(dial.name for dial in DIALS)
+    params = *system.structure.params, *(dial.name for dial in dials(course.dials))
     structure = dataclasses.replace(system.structure, params=params)
     system = dataclasses.replace(
         system, structure=structure, passage=course.finish_line, tabled=method.is_tabled(structure)

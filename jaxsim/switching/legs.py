@@ -23,7 +23,7 @@ from jaxsim.lockstep.random import key_for
 from jaxsim.lockstep.unstable import is_tracing
 from jaxsim.methods.method import Exact
 from jaxsim.results import plots
-from jaxsim.switching.kernel import DIALS, Course, leg_for
+from jaxsim.switching.kernel import Course, leg_for
 
 _MOST_ABREAST = 1 << 18  # chains in a launch, unless one point has more
 # Effort is counted in firings of a small network. These are what other things take in that unit.
@@ -63,9 +63,10 @@ def joined(groups: Sequence[Any]) -> Any:
 
 class Order(NamedTuple):
     walkers: Walkers
-    dials: tuple[Any, ...]  # as many as the course reads
+    dials: tuple[Any, ...]
     effort: float  # after which a chain is paused
     done: float  # the fraction of its work that the plan has behind it
+    until: float = np.inf  # if before the end of the study
 
 
 class Ends(NamedTuple):
@@ -144,15 +145,16 @@ class Legs:
             return np.repeat(values, sizes, 0) if len(sizes) > 1 else np.asarray(values)
 
         count, known = firsts[-1], self.inputs["values"]
-        values = np.zeros((count, known.shape[-1] + len(DIALS)))
-        values[:, : -len(DIALS)] = each(known[points % len(known), 0])
+        values = np.zeros((count, known.shape[-1] + self.course.dials))
+        values[:, : -self.course.dials] = each(known[points % len(known), 0])
         values[:, self._changing] = walkers.changed
         for first, last, order in zip(firsts, firsts[1:], orders.values(), strict=False):
-            for place, dial in enumerate(order.dials, -len(DIALS)):
+            for place, dial in enumerate(order.dials, -self.course.dials):
                 values[first:last, place] = dial
         keys = [key_for(self.inputs["key"][point, 0], launches[[point]])[0] for point in points]
         rows = {
             "values": values,
+            "times": each([[min(own.until, self.study.times[0])] for own in orders.values()]),
             "amounts": walkers.amounts,
             "span": _beside(walkers.time, np.inf),
             "resumed": _beside(walkers.time, 0.0, 1.0, 0.0),  # with a new stream
@@ -169,7 +171,8 @@ class Legs:
         final, (passed, expired, work, firings) = found["final"], found["outcome"].T
         memory = found.get("events", nothing), found.get("pending", nothing)
         walkers = Walkers(final[:, -1], final[:, :species], final[:, species:-1], *memory)
-        effort = work * self._step_effort + _LEG_EFFORT + each(_LAUNCH_EFFORT / np.array(sizes))
+        upkeep = _LEG_EFFORT + 3.0 * (values.shape[1] + species + walkers.pending.shape[1])
+        effort = work * self._step_effort + upkeep + each(_LAUNCH_EFFORT / np.array(sizes))
         return {
             point: Ends(
                 walkers.take(own),

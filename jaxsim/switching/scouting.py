@@ -28,6 +28,7 @@ _SAFE_FALL, _LEAST_CHANCE = 8.0, 0.02  # roulette begins where prospects are thi
 
 class Ladder(NamedTuple):
     rungs: list[Rung]
+    slopes: np.ndarray
     hurry: float  # copies go to chains in proportion to exp(-hurry * time)
     variance: float  # of the estimate, relative and for one chain a rung, if the coordinate is good
     effort: float  # for one chain a rung
@@ -104,7 +105,14 @@ class _Trial:
             durations = durations[: np.argmax(gains)]
         log_missed = left if -np.inf < left <= _UNDERFLOW else log_missed
         return Ladder(
-            rungs, self.hurry, variance, effort + 1e3, self.log_found, log_missed, durations
+            rungs,
+            self.climber.slopes,
+            self.hurry,
+            variance,
+            effort + 1e3,
+            self.log_found,
+            log_missed,
+            durations,
         )
 
     def _is_spent(self) -> bool:

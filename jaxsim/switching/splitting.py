@@ -5,7 +5,7 @@ right mean whatever the levels, the hurry and the roulette are. Those only set i
 """
 
 from collections.abc import Generator
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -72,8 +72,9 @@ def log_total(logs: np.ndarray) -> float:
 class Climber:
     """Sends crowds up from rung to rung, at one point of a sweep, and counts the cost."""
 
-    def __init__(self, random: np.random.Generator, direction: float, budget: float) -> None:
-        self.random, self.direction, self.budget = random, direction, budget
+    def __init__(self, random: np.random.Generator, slopes: np.ndarray, budget: float) -> None:
+        self.random, self.budget = random, budget
+        self.slopes = slopes  # the weights of the terms that make up the coordinate
         self.effort = self.firings = self.done = 0.0
 
     def climb(
@@ -88,6 +89,21 @@ class Climber:
             copies = copies._replace(log_weight=copies.log_weight - np.log(turns))
             parts.append((yield from self._attempt(copies, rung)))
         return merged(parts)
+
+    def go(
+        self, walkers: Walkers, level: float = np.inf, floor: Any = -np.inf, until: float = np.inf
+    ) -> Generator[Order, Ends, Ends]:
+        dials = level, floor, *self.slopes
+        ends = yield Order(walkers, dials, _LONGEST_LEG * self.budget, self.done, until)
+        self.effort += ends.effort.sum()
+        self.firings += ends.firings
+        if not (ends.passed | ends.expired).all():
+            time = ends.walkers.time[~(ends.passed | ends.expired)].min()
+            raise SimulationError(
+                f"One path had taken 1/{1 / _LONGEST_LEG:.0f} of budget = {self.budget:g} by t = "
+                f"{time:.6g}, and splitting needs thousands. Raise budget=, or shorten t_max."
+            )
+        return ends
 
     def _resampled(self, crowd: Crowd, hurry: float, size: int) -> Crowd:
         """Systematic resampling, within each group."""
@@ -110,16 +126,7 @@ class Climber:
         floors, chances = rung.roulette
         luck = self.random.random(len(crowd.group))
         fatal = np.append(-np.inf, floors)[np.searchsorted(chances, luck)]
-        dials = self.direction, rung.level, fatal
-        ends = yield Order(crowd.walkers, dials, _LONGEST_LEG * self.budget, self.done)
-        self.effort += ends.effort.sum()
-        self.firings += ends.firings
-        if not (ends.passed | ends.expired).all():
-            time = ends.walkers.time[~(ends.passed | ends.expired)].min()
-            raise SimulationError(
-                f"One path had taken 1/{1 / _LONGEST_LEG:.0f} of budget = {self.budget:g} by t = "
-                f"{time:.6g}, and splitting needs thousands. Raise budget=, or shorten t_max."
-            )
+        ends = yield from self.go(crowd.walkers, rung.level, fatal)
         rows = np.flatnonzero(ends.passed)
         chance = chances[np.searchsorted(floors, ends.readings[2, rows])]
         survives = luck[rows] <= chance

@@ -13,7 +13,7 @@ from jaxsim.network.arguments import check_network
 from jaxsim.network.conditions import parse_condition
 from jaxsim.network.expression import TIME, Number, call, show
 from jaxsim.network.inputs import Input
-from jaxsim.switching.kernel import DIALS, Course
+from jaxsim.switching.kernel import Course, dials
 from jaxsim.switching.legs import Legs, check_effort, on_host, where
 from jaxsim.switching.outcomes import SwitchingRates, TooFewEvents
 from jaxsim.switching.sojourns import FEWEST, HIGH, LOW, Census, Verdict
@@ -64,8 +64,10 @@ def rates(
     n = whole_number(getattr(initial, "n", 1) if n is None else n, "n", 1 if n is None else 32)
     study = prepare(net, _NEVER, options | _starts(net, initial, n if n > 1 else 512), "rates")
     _check_unchanging(study, sets)
-    away = [call("ne", DIALS[0], Number(float(side))) for side in (LOW, HIGH)]
-    course = Course(call("or", call("and", sets[0], away[0]), call("and", sets[1], away[1])), sets)
+    away = [call("ne", *dials(1), Number(float(side))) for side in (LOW, HIGH)]
+    course = Course(
+        1, call("or", call("and", sets[0], away[0]), call("and", sets[1], away[1])), sets
+    )
     engines = [engine]
 
     def solve(study: Study) -> tuple[np.ndarray, np.ndarray]:
