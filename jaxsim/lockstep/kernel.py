@@ -124,9 +124,11 @@ class Kernel:
         """The address of an entry, for the lane that scalar code runs for or else the first."""
         b, (kind, dtype) = self.b, self.task.buffers[name]
         if kind == "scratch":
-            row = b.add(b.mul(self.worker, I64(self.task.program.scratch[name][0])), index)
-            index = b.add(b.mul(row, I64(self.lanes)), b.lane)
-        elif kind == "sum" and not self.gpu:
+            # The lane's first entry has an address of its own, which loops need not work out again.
+            first = b.mul(self.worker, I64(self.task.program.scratch[name][0] * self.lanes))
+            own = b.address(self.pointers[name], b.add(first, b.lane), scalar_type(dtype))
+            return b.address(own, b.mul(index, I64(self.lanes)), scalar_type(dtype))
+        if kind == "sum" and not self.gpu:
             length = b.mul(self.sizes["jobs"], self.sizes[f"{name}.width"])
             index = b.add(b.mul(self.worker, length), index)
         return b.address(self.pointers[name], index, scalar_type(dtype))
@@ -145,7 +147,25 @@ class Kernel:
 
         if not is_vector(index):
             return access(index)
+        if equation.params["own"] and len(dtypes) == 1 and self._is_near(name):
+            return [self._gathered(name, index, dtypes[0])]
         return b.each_lane(self.lowering.mask, [index], [constant(0, d) for d in dtypes], access)
+
+    def _is_near(self, name: str) -> bool:
+        """Whether 32 bits reach all of a worker's scratch."""
+        return 0 < self.task.program.scratch[name][0] * self.lanes < 2**31
+
+    def _gathered(self, name: str, index: Value, dtype: np.dtype) -> Value:
+        """One entry of each lane's scratch, without a loop. Idle lanes read their first."""
+        b, first = self.b, self._entry(name, I64(0))
+        rows = b.choose(self.lowering.mask, b.trunc(index, b.wide(I32)), I32(0))
+        offsets = b._spill(b.apply("mul", rows, I32(b.lanes)), 0)
+        result = b.spread(constant(0, dtype))
+        for lane in range(b.lanes):
+            place = b.add(b.zext(b.load_at(offsets, I64(lane), I32), I64), I64(lane))
+            entry = b.load_at(first, place, scalar_type(dtype))
+            result = b.insert_element(result, entry, I32(lane))
+        return result
 
     def _write(self, equation: Equation, token: Value, *operands: Value) -> list[Value]:
         b, name = self.b, equation.params["name"]

@@ -37,6 +37,8 @@ _rare = _primitive("rare")  # only marks a branch, and is never lowered
 class _RecordingLanes(Lanes):
     """Leaves each access in the jaxpr as a primitive, and masks to the compiler."""
 
+    branches = True
+
     def __init__(self, task: Task) -> None:
         self.task, self.memory = task, _TOKEN.type(0)
         with self.in_force():
