@@ -186,7 +186,7 @@ class Builder(ir.IRBuilder):
         self.position_at_end(here)
         return slot
 
-    def _spill(self, value: Value, number: int) -> Value:
+    def spill(self, value: Value, number: int) -> Value:
         """Puts a vector in a stack slot, of which all spills share a few."""
         if element(value) == BIT:  # packed, so it could not be read back a lane at a time
             value = self.zext(value, self.wide(I32))
@@ -211,11 +211,11 @@ class Builder(ir.IRBuilder):
         before, inside, after = self.block, self.append_basic_block(), self.append_basic_block()
         self.cbranch(self.compare("!=", mask, I64(0)), inside, after)
         self.position_at_end(inside)
-        results = [self._spill(value, number) for number, value in enumerate(defaults)]
+        results = [self.spill(value, number) for number, value in enumerate(defaults)]
         slots = {id(value): slot for value, slot in zip(defaults, results, strict=True)}
         for number, value in enumerate(operands, start=len(defaults)):
             if is_vector(value) and id(value) not in slots:
-                slots[id(value)] = self._spill(value, number)
+                slots[id(value)] = self.spill(value, number)
 
         def own(value: Value) -> Value:
             if not is_vector(value):

@@ -26,6 +26,13 @@ def multiply_add(a: Scalar, b: Scalar, c: Scalar) -> Scalar:
     return a * b + c
 
 
+@jax.jit
+def float_of_words(high: Scalar, low: Scalar) -> Scalar:
+    """The float64 with these two halves. The fused engine knows it by name too."""
+    bits = (high.astype(np.uint64) << np.uint64(32)) | low.astype(np.uint64)
+    return lax.bitcast_convert_type(bits, np.float64)
+
+
 def polynomial(x: Scalar, coefficients: Sequence[float] | np.ndarray) -> Scalar:
     """Lowest power first, by Estrin's scheme: its products do not wait for each other."""
     terms = list(np.array(coefficients, x.dtype))

@@ -6,8 +6,18 @@ from typing import Any
 
 import numpy as np
 from jax import lax
+from llvmlite import ir
 
-from jaxsim.lockstep.builder import Builder, Unsupported, Value, constant, scalar_type
+from jaxsim.lockstep.builder import (
+    I32,
+    I64,
+    Builder,
+    Unsupported,
+    Value,
+    constant,
+    is_vector,
+    scalar_type,
+)
 
 Rule = Callable[..., Value]  # (builder, operand dtype, *operands, **params)
 
@@ -154,6 +164,17 @@ def _bitcast(b: Builder, source: np.dtype, x: Value, new_dtype: Any) -> Value:
     return b.bitcast(x, b.like(x, scalar_type(np.dtype(new_dtype))))
 
 
+def _float_of_words(b: Builder, dtype: np.dtype, high: Value, low: Value) -> Value:
+    high, low = b.matched(high, low)
+    if not is_vector(high):
+        return b.bitcast(
+            b.or_(b.shl(b.zext(high, I64), I64(32)), b.zext(low, I64)), ir.DoubleType()
+        )
+    order = [I32(lane + half * b.lanes) for lane in range(b.lanes) for half in (0, 1)]
+    woven = b.shuffle_vector(low, high, ir.Constant(ir.VectorType(I32, len(order)), order))
+    return b.bitcast(woven, b.wide(ir.DoubleType()))
+
+
 def _same(b: Builder, dtype: np.dtype, x: Value, **_: Any) -> Value:
     return x
 
@@ -200,6 +221,7 @@ RULES: dict[str, Rule] = {
     "ceil": _intrinsic("ceil"),
     "round": _round,
     "multiply_add": _intrinsic("fmuladd"),
+    "float_of_words": _float_of_words,
     "select_n": _select,
     "convert_element_type": convert,
     "bitcast_convert_type": _bitcast,

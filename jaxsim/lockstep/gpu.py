@@ -41,7 +41,7 @@ class GpuEngine(FusedEngine):
         target = llvm.Target.from_triple("nvptx64-nvidia-cuda")
         machine = target.create_target_machine(cpu="sm_75", opt=3)
         super().__init__(task, 1, machine)
-        self.first_budget = max(16, 8_000_000 // self.instructions)
+        self.first_budget = max(16, 2_000_000 // self.instructions)
         self.ptx = machine.emit_assembly(self.module)
 
     @functools.cached_property

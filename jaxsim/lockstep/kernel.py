@@ -147,22 +147,25 @@ class Kernel:
 
         if not is_vector(index):
             return access(index)
-        if equation.params["own"] and len(dtypes) == 1 and self._is_near(name):
+        if len(dtypes) == 1 and 0 < self._length(name) * b.lanes < 2**31:
             return [self._gathered(name, index, dtypes[0])]
         return b.each_lane(self.lowering.mask, [index], [constant(0, d) for d in dtypes], access)
 
-    def _is_near(self, name: str) -> bool:
-        """Whether 32 bits reach all of a worker's scratch."""
-        return 0 < self.task.program.scratch[name][0] * self.lanes < 2**31
+    def _length(self, name: str) -> int:
+        """Of a table or of one lane's scratch. Other lengths are not known, and given as 0."""
+        program = self.task.program
+        if name in program.scratch:
+            return program.scratch[name][0]
+        return program.tables[name].size if name in program.tables else 0
 
     def _gathered(self, name: str, index: Value, dtype: np.dtype) -> Value:
-        """One entry of each lane's scratch, without a loop. Idle lanes read their first."""
-        b, first = self.b, self._entry(name, I64(0))
+        """One entry for each lane, without a loop. Idle lanes read the first."""
+        b, first, is_own = self.b, self._entry(name, I64(0)), name in self.task.program.scratch
         rows = b.choose(self.lowering.mask, b.trunc(index, b.wide(I32)), I32(0))
-        offsets = b._spill(b.apply("mul", rows, I32(b.lanes)), 0)
+        offsets = b.spill(b.apply("mul", rows, I32(b.lanes if is_own else 1)), 0)
         result = b.spread(constant(0, dtype))
         for lane in range(b.lanes):
-            place = b.add(b.zext(b.load_at(offsets, I64(lane), I32), I64), I64(lane))
+            place = b.add(b.zext(b.load_at(offsets, I64(lane), I32), I64), I64(lane * is_own))
             entry = b.load_at(first, place, scalar_type(dtype))
             result = b.insert_element(result, entry, I32(lane))
         return result

@@ -25,6 +25,7 @@ class Lanes(abc.ABC):
 
     memory: Any  # threaded through branches and loops, to keep accesses in order
     burst: int  # the most steps that `until_stalled` takes
+    branches: bool  # whether code that no lane runs is skipped
 
     @abc.abstractmethod
     def size(self, name: str) -> Scalar:

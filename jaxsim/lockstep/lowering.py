@@ -96,8 +96,8 @@ class Lowering:
 
     def _equation(self, equation: Equation, operands: list[Unrolled]) -> Any:
         name, params = equation.primitive.name, equation.params
-        if name == "jit" and params["name"] == "multiply_add":
-            name, params = "multiply_add", {}
+        if name == "jit" and params["name"] in ("multiply_add", "float_of_words"):
+            name, params = params["name"], {}
         elif (body := called_jaxpr(equation)) is not None:
             return self.emit(body, operands)
         if name in self.own_rules:

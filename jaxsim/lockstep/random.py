@@ -10,7 +10,7 @@ import numpy as np
 from jax import lax
 
 from jaxsim.errors import ModelError
-from jaxsim.lockstep.elementary import multiply_add, polynomial
+from jaxsim.lockstep.elementary import float_of_words, multiply_add, polynomial
 from jaxsim.lockstep.lane import Scalar
 
 u32, i32, f32 = np.uint32, np.int32, np.float32
@@ -83,18 +83,20 @@ def scrambled(stream: Stream) -> Stream:
     return Stream(*words)
 
 
-@jax.jit
-def word(stream: Stream) -> tuple[Stream, Scalar]:
+def _following(stream: Stream) -> Stream:
     a, b, c, d = stream
     mixed_c, mixed_d = c ^ a, d ^ b
-    following = Stream(a ^ mixed_d, b ^ mixed_c, mixed_c ^ (b << u32(9)), _rotate(mixed_d, 11))
-    return following, _rotate(a + d, 7) + a
+    return Stream(a ^ mixed_d, b ^ mixed_c, mixed_c ^ (b << u32(9)), _rotate(mixed_d, 11))
+
+
+@jax.jit
+def word(stream: Stream) -> tuple[Stream, Scalar]:
+    return _following(stream), _rotate(stream.a + stream.d, 7) + stream.a
 
 
 def _unit_interval(coarse: Scalar, fine: Scalar) -> Scalar:
     """52 bits in [0, 1): 20 from `coarse`, then all of `fine`."""
-    high = ((coarse >> u32(12)) | u32(0x3FF00000)).astype(np.uint64)
-    return lax.bitcast_convert_type((high << np.uint64(32)) | fine.astype(np.uint64), float) - 1.0
+    return float_of_words((coarse >> u32(12)) | u32(0x3FF00000), fine) - 1.0
 
 
 # log(1 + f) = f + f^2 p(f) for 1 + f within a factor sqrt(2) of 1, to float32's precision.
@@ -143,9 +145,11 @@ def exponential(stream: Stream) -> tuple[Stream, Scalar]:
 
 @jax.jit
 def exponential_and_uniform(stream: Stream) -> tuple[Stream, Scalar, Scalar]:
-    """Both from three words: they share the one that only refines them beyond their 32nd bit."""
-    stream, for_wait = word(stream)
-    stream, for_choice = word(stream)
-    stream, fine = word(stream)
+    """Both from two steps of the generator, read as its authors advise for floats (xoshiro128+).
+
+    Neither word depends on `stream.c`, which refines both draws beyond their 32nd bit.
+    """
+    second = _following(stream)
+    for_wait, for_choice, fine = stream.a + stream.d, second.a + second.d, stream.b + stream.c
     choice = _unit_interval(for_choice, (for_choice << u32(20)) | (fine & u32(0xFFFFF)))
-    return stream, _waiting_time(for_wait, fine), choice
+    return _following(second), _waiting_time(for_wait, fine), choice

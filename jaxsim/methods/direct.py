@@ -2,13 +2,14 @@
 
 import dataclasses
 import itertools
+import math
 
 import jax.numpy as jnp
 import numpy as np
 
 from jaxsim.lockstep import Buffer, Scalar, for_range
 from jaxsim.lockstep.random import exponential_and_uniform
-from jaxsim.methods.firing import Chosen
+from jaxsim.methods.firing import Chosen, change_tables, index_of
 from jaxsim.methods.kinetics import Kinetics, is_valid
 from jaxsim.methods.method import Exact, Proposal, Scratch
 from jaxsim.methods.system import Position, System, for_each_affected
@@ -16,6 +17,7 @@ from jaxsim.network.structure import Structure
 from jaxsim.results.storage import storable
 
 MOST_UNROLLED = 400  # species, parameters or reactions
+_MOST_FLAT = 40  # reactions that are searched one by one
 _TREE = Buffer("sums")  # node i is the sum of nodes 2i and 2i + 1; the leaves are the propensities
 
 
@@ -31,6 +33,33 @@ def _leaf(kinetics: Kinetics, j: Scalar) -> Scalar:
 def _add_children(node: Scalar) -> None:
     left, right = _TREE.read(2 * node, 2)
     _TREE[node] = left + right
+
+
+def _groups(system: System) -> list[range]:
+    """The reactions of an unrolled system: in one group, or if many in about its square root."""
+    count = system.reaction_count
+    size = count if count <= _MOST_FLAT else math.isqrt(count) + 1
+    return [range(first, min(first + size, count)) for first in range(0, count, size)]
+
+
+def _search_flat(sums: list[Scalar], u: Scalar) -> tuple[Chosen, Scalar]:
+    """The reaction that `u` picks among running sums, and their total."""
+    target = u * sums[-1]
+    return Chosen(tuple(target >= partial for partial in sums[:-1])), sums[-1]
+
+
+def _search_groups(sums: list[list[Scalar]], u: Scalar) -> tuple[Chosen, Scalar]:
+    """Picks a group, then a reaction in it. The groups' sums do not wait for each other."""
+    size, ends = len(sums[0]), list(itertools.accumulate(own[-1] for own in sums))
+    group, total = _search_flat(ends, u)
+    start = group.pick([np.float64(0), *ends[:-1]])
+    # Added as they were for `ends`, so that rounding never picks a reaction that cannot fire.
+    columns = [[own[min(place, len(own) - 1)] for own in sums] for place in range(size - 1)]
+    member = Chosen(tuple(u * total >= start + group.pick(column) for column in columns))
+    count = sum(map(len, sums))
+    number = group.pick(list(np.arange(0, count, size))) + index_of(member)
+    number = jnp.minimum(number, count - 1)  # when nothing can fire
+    return Chosen(tuple(number > j for j in range(count - 1)), number), total
 
 
 @storable
@@ -50,8 +79,11 @@ class Direct(Exact):
     def scratch(self, system: System) -> Scratch:
         return {_TREE.name: (2 << _levels(system), np.float64)} if system.tabled else {}
 
+    def tables(self, system: System) -> dict[str, np.ndarray]:
+        return {} if system.tabled or len(_groups(system)) == 1 else change_tables(system)
+
     def vectors(self, system: System) -> int:
-        return 0 if system.tabled else 4 if system.reaction_count <= 12 else 2
+        return 0 if system.tabled else 4 if system.reaction_count <= _MOST_FLAT else 1
 
     def keeps_proposals(self, system: System) -> bool:
         return True
@@ -75,10 +107,12 @@ class Direct(Exact):
                 node, rest = 2 * node + onward, jnp.where(onward, rest - left, rest)
             return Proposal(position.now + wait / jnp.abs(total), stream, node - (1 << levels))
         propensities = kinetics.propensities(position.counts)
-        *partial_sums, total = itertools.accumulate(propensities)
-        target = u * total
-        chosen = Chosen(tuple(target >= partial for partial in partial_sums))
-        arrival = position.now + wait / jnp.abs(total)  # the total can be -0.0: k * 0 * (0 - 1)
+        sums = [
+            kinetics.running_sums(position.counts, group, propensities)
+            for group in _groups(kinetics.system)
+        ]
+        chosen, total = _search_flat(sums[0], u) if len(sums) == 1 else _search_groups(sums, u)
+        arrival = position.now + wait / total
         return Proposal(kinetics.unless_invalid(propensities, arrival), stream, chosen)
 
     def commit(self, kinetics: Kinetics, position: Position, proposal: Proposal) -> Position:

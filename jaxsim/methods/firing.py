@@ -28,6 +28,7 @@ class Chosen(NamedTuple):
     """A reaction of an unrolled system: for each but the first, whether it is that one or later."""
 
     masks: tuple[Scalar, ...]
+    number: Scalar = None  # if given, its changes are looked up in `change_tables`
 
     def pick(self, values: Sequence[Any]) -> Scalar:
         picked = previous = values[0]
@@ -44,6 +45,8 @@ def _same_constant(a: Any, b: Any) -> bool:
 
 def index_of(reaction: Chosen | Scalar) -> Scalar:
     if isinstance(reaction, Chosen):
+        if reaction.number is not None:
+            return reaction.number
         return reaction.pick(list(np.arange(len(reaction.masks) + 1)))
     return reaction
 
@@ -77,10 +80,16 @@ def _packed_changes(system: System) -> list[tuple[list[np.uint64], list[tuple[in
     return packed
 
 
+def change_tables(system: System) -> dict[str, np.ndarray]:
+    return {f"changes.{k}": np.array(words) for k, (words, _) in enumerate(_packed_changes(system))}
+
+
 def _changed(system: System, counts: Any, reaction: Chosen, go: Scalar) -> tuple[Scalar, ...]:
     counts = list(counts)
-    for words, fields in _packed_changes(system):
-        word = lax.select(go, reaction.pick(words), np.uint64(0))
+    for k, (words, fields) in enumerate(_packed_changes(system)):
+        looked_up = reaction.number is not None
+        word = Buffer(f"changes.{k}")[reaction.number] if looked_up else reaction.pick(words)
+        word = lax.select(go, word, np.uint64(0))
         for place, (species, size) in enumerate(fields):
             bits = (word << np.uint64(2 * place)) & np.uint64(3 << 62)
             twice = lax.bitcast_convert_type(bits, np.float64)

@@ -1,6 +1,7 @@
 """The propensities of one chain between two stops."""
 
 import functools
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -9,6 +10,7 @@ import numpy as np
 from jax import lax
 
 from jaxsim.lockstep import Buffer, Scalar, as_index, for_range
+from jaxsim.lockstep.elementary import multiply_add
 from jaxsim.methods.laws import SINCE
 from jaxsim.methods.system import NUMBERS, Setting, System
 from jaxsim.methods.tables import Template
@@ -74,6 +76,21 @@ class Kinetics:
 
     def propensities(self, counts: Any, t: Scalar = None) -> list[Scalar]:
         return [rate.high for rate in self.ranges(counts, t)]
+
+    def running_sums(
+        self, counts: Any, reactions: range, propensities: Sequence[Scalar]
+    ) -> list[Scalar]:
+        """Of some of an unrolled system's `propensities`. None of the sums is -0.0."""
+        scope = self.scope(counts, self.setting.since, [None] * len(self.system.laws.signals))
+        sums: list[Scalar] = [np.float64(0)]
+        for j in reactions:
+            factors = scope.factors(scope.structure.reactions[j]) if self._is_fixed[j] else []
+            if len(factors) > 1:
+                most = jnp.asarray(functools.reduce(operator.mul, factors[:-1]), float)
+                sums.append(multiply_add(most, factors[-1], sums[-1]))
+            else:
+                sums.append(propensities[j] + sums[-1])
+        return sums[1:]
 
     def range_of(self, j: Scalar, t: Scalar = None) -> Interval:
         """One propensity of a tabled system."""

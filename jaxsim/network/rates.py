@@ -1,6 +1,8 @@
 """What a network's formulas come to at one state and time."""
 
 import copy
+import functools
+import operator
 from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any
 
@@ -140,14 +142,18 @@ class Scope:
             raise ModelError(f"The propensity of '{step}' has shape {rate.shape}, not one value.")
         return rate.reshape(())
 
+    def factors(self, step: Step) -> list[Value]:
+        """Those of a mass-action propensity, its constant first."""
+        return [self.number(step.constant)] + [  # type: ignore[arg-type]
+            self[name] - float(taken) if taken else self[name]
+            for name, order in step.reactants
+            for taken in range(int(order))  # type: ignore[arg-type]
+        ]
+
     def propensity(self, step: Step, index: int) -> Value:
         """The chance a unit of time that reaction number `index` fires, given whole counts."""
         if step.constant is not None:
-            rate = self.number(step.constant)
-            for name, order in step.reactants:
-                for taken in range(int(order)):  # type: ignore[arg-type]
-                    rate = rate * (self[name] - float(taken) if taken else self[name])
-            return rate
+            return functools.reduce(operator.mul, self.factors(step))
         rate = self._whole_law(step, index)
         numeric = all(isinstance(by, float) for _, by in (*step.reactants, *step.products))
         for name, change in step.change().items() if numeric and not step.reversible else ():

@@ -63,8 +63,8 @@ def test_events(method):
         "k": [1, 1, 50, 50],
         "Late": [0, 0, 0, 7],
     }.items():
-        assert (run[name] == values).all(), name
-    assert (run["waves"] == [1, 2, 2, 3]).all()
+        assert (run[name] == np.array(values)).all(), name
+    assert (run["waves"] == np.array([1, 2, 2, 3])).all()
     assert_poisson(run["Made"][:, -1], 51)
     assert_moments(run["Cells"][:, 2], 30, 21)
     assert run["Level"].max() == 4
@@ -74,7 +74,7 @@ def test_events(method):
 @pytest.mark.parametrize("method", [js.FixedStep(1e-3), js.Langevin(0.03)], ids=repr)
 def test_events_under_fixed_steps(method):
     run = js.simulate(EVENTFUL, [0.3, 2], n=2000, seed=0, method=method)
-    assert (run["Ticks"] == [3, 20]).all()
+    assert (run["Ticks"] == np.array([3, 20])).all()
     assert_mean(run["Made"][:, -1], 51)
 
 
