@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import html
+import warnings
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
@@ -93,15 +94,19 @@ class Draws(Outcome):
         return pandas.DataFrame(columns, index=list(self.names))
 
     def plot_density(
-        self, x: Name = 0, y: Name | None = None, ax: "Axes | None" = None, bins: int = 80
+        self, x: Name = 0, y: Name = 1, ax: "Axes | None" = None, bins: int = 80
     ) -> "Axes":
-        """A map of the draws in two dimensions, by default the first two; or a histogram of one."""
-        y = 1 if y is None and x == 0 and len(self.names) > 1 else y
-        shown = [(self._label(name), self._pooled(name)) for name in (x, y) if name is not None]
+        """A map of the draws in two dimensions, by default the first two."""
+        if len(self.names) == 1:
+            return self.plot_histogram(x, ax, bins)
+        shown = [(self._label(name), self._pooled(name)) for name in (x, y)]
         return pictures.density(shown, ax, bins)
 
+    def plot_histogram(self, name: Name = 0, ax: "Axes | None" = None, bins: int = 80) -> "Axes":
+        return pictures.density([(self._label(name), self._pooled(name))], ax, bins)
+
     def _label(self, name: Name) -> str:
-        self[name]
+        self[name]  # refuses an unknown one
         return name if isinstance(name, str) else self.names[name]
 
     def to_xarray(self) -> "xarray.Dataset":
@@ -115,11 +120,14 @@ class Draws(Outcome):
     def with_bulk(self, variables: Sequence[np.ndarray]) -> Self:
         return dataclasses.replace(self, samples=np.stack(variables, -1))  # type: ignore[type-var]
 
+    def _heading(self) -> str:
+        return repr(self)
+
     def _repr_html_(self) -> str:
         if self.samples.ndim != 3:
             return super()._repr_html_()
         table = self.summary().to_html(float_format="{:.4g}".format, max_rows=12)
-        return f"<b>{html.escape(repr(self))}</b>{table}"
+        return f"<b>{html.escape(self._heading())}</b>{table}"
 
 
 @record
@@ -178,16 +186,20 @@ class Chains(Draws):
         """Whether every dimension has an R-hat under 1.05 and 100 effective draws."""
         return self._screening[1].all(-1)
 
-    def _complaint(self) -> str:
+    def warn_unless_mixed(self) -> None:
+        if self.mixed:
+            return
         rhat, passes = self._screening
         names = abridge((name for name, ok in zip(self.names, passes, strict=True) if not ok), 6)
         cause = f"R-hat is about {rhat.max():.3g}, and should be under {diagnostics.MOST_RHAT}"
         if not rhat.max() >= diagnostics.MOST_RHAT:
             cause = f"they hold under {diagnostics.LEAST_ESS} effective draws"
-        return (
+        warnings.warn(
             f"The chains have not mixed in {names}: {cause}. {np.mean(self.acceptance):.0%} of "
             "proposals were accepted. Do not use these draws as a sample: take more steps or a "
-            "longer warmup=, or pass temperatures= if there are separate modes."
+            "longer warmup=, or pass temperatures= if there are separate modes.",
+            diagnostics.MixingWarning,
+            stacklevel=3,
         )
 
     def _columns(self) -> dict[str, Value]:

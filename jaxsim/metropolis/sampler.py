@@ -2,7 +2,6 @@
 
 import dataclasses
 import math
-import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -17,7 +16,6 @@ from jaxsim.lockstep.unstable import is_tracing
 from jaxsim.metropolis import proposals, tuning
 from jaxsim.metropolis.arguments import checked_key, checked_temperatures
 from jaxsim.metropolis.chains import Chains, Target
-from jaxsim.metropolis.diagnostics import MixingWarning
 from jaxsim.metropolis.launcher import Launcher, Stretch, Walkers, numpy_or_jax
 from jaxsim.metropolis.looping import in_turn
 from jaxsim.metropolis.proposals import Adaptive, GaussianStep, OwnStep
@@ -122,8 +120,8 @@ def sample(
         origin=origin,
         names=names,
     )
-    if not is_tracing() and not chains.mixed:
-        warnings.warn(chains._complaint(), MixingWarning, stacklevel=2)
+    if not is_tracing():
+        chains.warn_unless_mixed()
     return chains
 
 

@@ -32,6 +32,13 @@ def _plain(value: Value) -> Value:
     return value.astype(np.int8) if value.dtype == bool else value
 
 
+def _identity(function: Any) -> Any:
+    try:
+        return hash(function), function
+    except TypeError:
+        return id(function)
+
+
 def _nested(closed: Jaxpr, repeats: int = 1) -> Iterator[tuple[Jaxpr, list[Any], int]]:
     """A jaxpr and those within it, with their constants and how often a scan repeats them."""
     jaxpr, constants = opened(closed)
@@ -106,7 +113,7 @@ def trace(
     opaque = any("callback" in primitive or "_hi_" in primitive for primitive in primitives)
     traced = Traced(
         name,
-        (digest.digest(), id(source) if opaque else None),
+        (digest.digest(), _identity(source) if opaque else None),
         source,
         jaxpr,
         tuple(None if is_traced(value) else value for value in constants),

@@ -1,1 +1,8 @@
-__all__: list[str] = []
+"""Posterior distributions of a network's parameters, with a likelihood or from simulations alone."""
+
+from jaxsim.inference.bayes.approximate import abc
+from jaxsim.inference.bayes.exact import posterior
+from jaxsim.inference.bayes.priors import LogUniform, Uniform
+from jaxsim.inference.bayes.results import ApproximatePosterior, Posterior
+
+__all__ = ["ApproximatePosterior", "LogUniform", "Posterior", "Uniform", "abc", "posterior"]

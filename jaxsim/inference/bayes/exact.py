@@ -1,0 +1,139 @@
+"""`posterior`: Metropolis chains on the likelihood, or on an unbiased estimate of it."""
+
+import dataclasses
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from jaxsim import metropolis
+from jaxsim.ensemble.study import whole_number
+from jaxsim.errors import SimulationError
+from jaxsim.inference.bayes import scouting
+from jaxsim.inference.bayes.cloud import Cloud
+from jaxsim.inference.bayes.priors import log_prior
+from jaxsim.inference.bayes.question import Question
+from jaxsim.inference.bayes.results import Posterior
+from jaxsim.inference.fitting.likelihood import MOST_WIDENINGS, Likelihood
+from jaxsim.network import Network
+from jaxsim.network.functions import Value
+
+_NOISE = 1.0  # the variance of an estimated log-likelihood that gives most for the work
+_MOST_FAILED = 0.02
+
+
+def posterior(
+    net: Network,
+    data: Any,
+    priors: Mapping[str, Any],
+    via: str | None = None,
+    *,
+    seed: Any = None,
+    n: int = 4,
+    steps: int | None = None,
+    warmup: int | None = None,
+    thin: int = 1,
+    temperatures: Any = None,
+    params: Mapping[str, Any] | None = None,
+    progress: bool | None = None,
+    **options: Any,
+) -> Posterior:
+    """Draws of the parameters in `priors`, given `data`. Takes `log_likelihood`'s arguments too.
+
+    Args:
+        priors: a `Uniform`, a `LogUniform` or a NumPyro distribution for each name.
+        via: "master" (the default), "moments", "ode", or "particles" for particle marginal chains.
+        seed: a whole number or a JAX key.
+        n: the number of chains.
+        steps: of each chain; by default 1,000 a parameter, and twice that with particles.
+        warmup: further steps, not kept; by default half as many.
+        thin, temperatures: as in `js.metropolis.sample`.
+        params: values to use in place of the network's.
+
+    >>> cells = js.Snapshots({"X": [8, 12, 10, 6]}, columns="X")
+    >>> found = js.posterior(js.models.birth_death(), cells, {"k": js.LogUniform(1, 100)}, seed=0)
+    >>> round(float(found.mean("k")))
+    9
+    """
+    question = Question(net, data, priors, seed, via, params, options)
+    noisy, n = question.likelihood.is_random, whole_number(n, "n", 1)
+    steps = 1000 * len(question.names) * (1 + noisy) if steps is None else steps
+    steps, thin = whole_number(steps, "steps", 1), whole_number(thin, "thin", 1)
+    warmup = whole_number(steps // 2 if warmup is None else warmup, "warmup", 0)
+    settings = {"warmup": warmup, "thin": thin, "temperatures": temperatures, "progress": progress}
+
+    cloud = scouting.scout(question, scouting.first_cloud(question))
+    for _ in range(MOST_WIDENINGS):
+        if question.widen_for(cloud.centres):
+            cloud = scouting.scout(question, cloud)
+            continue
+        if noisy and options.get("particles") is None:
+            _choose_particles(question, cloud)
+        chains = _sampled(question, cloud, n, steps, settings)
+        coordinates = np.asarray(chains.samples)
+        if not question.widen_for(coordinates.reshape(-1, len(question.names))):
+            break
+    else:
+        raise SimulationError(
+            "The posterior keeps outgrowing the master equation's bounds. Narrow the priors, or "
+            "use via='moments'."
+        )
+
+    samples = question.values(coordinates)
+    found = Posterior(
+        samples=samples,
+        acceptance=np.asarray(chains.acceptance),
+        nan_proposals=np.asarray(chains.nan_proposals),
+        swap_acceptance=np.asarray(chains.swap_acceptance),
+        proposal_covariance=None,
+        origin=question.origin(samples, chains.method, chains.engine),
+        names=question.names,
+        priors=tuple(map(repr, question.priors)),
+        via=question.likelihood.via,
+        particles=question.likelihood.parts[0].route.n if noisy else None,  # type: ignore[attr-defined]
+    )
+    found.warn_unless_mixed()
+    if (failed := found.nan_proposals.mean() / steps) > _MOST_FAILED:
+        warnings.warn(
+            f"The model failed at {failed:.0%} of the points proposed, and the posterior leaves "
+            "them out. Keep the priors to values at which it can be solved.",
+            RuntimeWarning,
+            stacklevel=2,
+        )
+    return found
+
+
+def _log_density(likelihood: Likelihood, coordinates: Value, values: Value, *key: Value) -> Value:
+    """Leaks are not refused here, which would cut the posterior off unseen. They widen bounds."""
+    return likelihood.evaluate(values, *key).total + log_prior(coordinates)
+
+
+def _sampled(
+    question: Question, cloud: Cloud, n: int, steps: int, settings: dict[str, Any]
+) -> metropolis.Chains:
+    log_density, numbers = question.compilable(_log_density)
+    with warnings.catch_warnings(action="ignore", category=metropolis.MixingWarning):
+        return metropolis.sample(
+            log_density,
+            np.resize(cloud.centres, (n, len(question.names))),
+            steps,
+            seed=question.next_seed(),
+            proposal=metropolis.Adaptive(cloud.covariance),
+            args=(numbers,),
+            noisy=question.likelihood.is_random,
+            engine="vmap",
+            **settings,
+        )
+
+
+def _choose_particles(question: Question, cloud: Cloud) -> None:
+    """More cost more, and fewer leave a chain stuck on a lucky estimate."""
+    middle = np.median(cloud.centres, 0)
+    centre = cloud.centres[np.argmin(((cloud.centres - middle) ** 2).sum(1))]
+    logs = scouting.log_likelihoods(question, np.tile(centre, (24, 1)))
+    variance = logs.var(ddof=1) if np.isfinite(logs).all() else 4 * _NOISE
+    factor = 2.0 ** np.clip(np.ceil(np.log2(variance / _NOISE + 1e-9)), -3, 4)
+    for part in question.likelihood.parts:
+        route: Any = part.route
+        part.route = dataclasses.replace(route, n=max(int(route.n * factor), 2))

@@ -1,0 +1,76 @@
+"""Finds where a posterior lies, and roughly its shape, so that chains can start there.
+
+Each round draws from a cloud, and moves the cloud towards the posterior as far as the draws can
+support: their importance weights are raised to a power that leaves a quarter of them effective.
+"""
+
+import numpy as np
+
+from jaxsim.errors import SimulationError
+from jaxsim.inference.bayes.cloud import Cloud, normalised
+from jaxsim.inference.bayes.priors import log_prior
+from jaxsim.inference.bayes.question import Question
+from jaxsim.inference.fitting.diagnosis import explain_failure
+
+_WIDTH, _MOST_ROUNDS, _MOST_TRIES, _PATIENCE = 0.45, 60, 8, 3
+
+
+def log_likelihoods(question: Question, coordinates: np.ndarray) -> np.ndarray:
+    evaluate = question.likelihood.evaluate
+    found = np.array([evaluate(x, question.next_seed()).total for x in question.values(coordinates)])
+    return np.where(found < np.inf, found, -np.inf)
+
+
+def _softened(log_weights: np.ndarray, effective: float) -> tuple[np.ndarray, float]:
+    """The weights to the highest power that leaves so many effective, and that power."""
+    power = 1.0
+    while power > 1e-300 and (normalised(power * log_weights) ** 2).sum() * effective > 1:
+        power *= 0.8
+    return normalised(power * log_weights), power
+
+
+def first_cloud(question: Question) -> Cloud:
+    """From the prior, and from about the network's own values, in case few points are possible."""
+    count, d = 24 * (len(question.names) + 1), len(question.names)
+    points, logs = np.zeros((0, d)), np.zeros(0)
+    for attempt in range(_MOST_TRIES):
+        near = question.guess + 0.5**attempt * question.random.normal(size=(count // 4, d))
+        new = np.concatenate([question.from_prior(count), near if attempt else near[:0]])
+        found = log_likelihoods(question, new)
+        points, logs = np.vstack([points, new[found > -np.inf]]), np.append(logs, found[found > -np.inf])
+        if len(points) >= 2 * d + 6:
+            break
+    if len(points) <= d + 1:
+        raise _no_possible_point(question)
+    return Cloud.of(points, _softened(logs, len(points) / 3)[0], _WIDTH, question.random)
+
+
+def _no_possible_point(question: Question) -> Exception:
+    likelihood, values = question.likelihood, question.values(question.guess)
+    found = likelihood.evaluate(values, 0)
+    if likelihood.is_random or np.isfinite(found.total):
+        return SimulationError(
+            "The data were impossible at nearly all points tried. Narrow the priors, or give the "
+            "network better values to start from. With via='particles', raise particles= or give "
+            "the data a noise=."
+        )
+    return explain_failure(likelihood, values, found)
+
+
+def scout(question: Question, cloud: Cloud) -> Cloud:
+    count, best, stalled = 24 * (len(question.names) + 1), -np.inf, 0
+    for _ in range(_MOST_ROUNDS):
+        points = cloud.draw(count, question.random)
+        logs = log_likelihoods(question, points) + log_prior(points)
+        points, logs = points[logs > -np.inf], logs[logs > -np.inf]
+        if len(points) < len(question.names) + 4:
+            continue
+        effective = max(min(count / 4, len(points) / 2), 2)
+        weights, power = _softened(logs - cloud.log_density(points), effective)
+        cloud = Cloud.of(points, weights, _WIDTH, question.random)
+        # Noise, or a curved ridge, keeps the power low for ever.
+        level = weights @ logs
+        best, stalled = (level, 0) if level > best + 0.5 else (best, stalled + 1)
+        if power == 1 or stalled == _PATIENCE:
+            break
+    return cloud
