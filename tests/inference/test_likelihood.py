@@ -44,6 +44,7 @@ def test_snapshots_of_a_poisson_process():
     assert js.log_likelihood(NET, cells, via="moments") == pytest.approx(gaussian, abs=1e-6)
 
 
+@pytest.mark.slow
 def test_bounds_grow_to_hold_a_model_far_from_the_data():
     cells, seen = js.Snapshots(CELLS, time="t", columns="X"), CELLS.dropna()
     exact = stats.poisson.logpmf(seen.X, mean_at(seen.t, 40.0)).sum()
@@ -80,6 +81,7 @@ def test_a_model_too_large_lists_the_other_routes():
         js.log_likelihood(js.models.vilar(), cells)
 
 
+@pytest.mark.slow
 def test_joint_counts_with_missing_values_conditions_and_a_stationary_start():
     net = js.Network("0 <-> A @ k, 1\n0 <-> B @ 2, 1", {"k": 1.0}, observables={"S": "A + B"})
     table = pd.DataFrame({"dose": [1, 1, 3, 3], "A": [1, np.nan, 4, 2], "S": [3, 2, np.nan, 2]})
@@ -88,6 +90,7 @@ def test_joint_counts_with_missing_values_conditions_and_a_stationary_start():
     assert js.log_likelihood(net, cells, {"k": 50.0}) == pytest.approx(exact, abs=1e-7)
 
 
+@pytest.mark.slow
 def test_an_input_after_a_stationary_start():
     net = NET.replace(params={"k": js.Steps({0: 8.0, 2: 0.0})})
     cells, seen = js.Snapshots(CELLS, time="t", columns="X"), CELLS.dropna()
@@ -98,6 +101,7 @@ def test_an_input_after_a_stationary_start():
         assert found == pytest.approx(exact, abs=1e-6)
 
 
+@pytest.mark.slow
 def test_conditions_that_set_initial_counts():
     net = js.Network("A -> 0 @ 1", {"n": 1.0}, {"A": "2*n"})
     table = {"t": [1, 1], "n": [2, 5], "A": [1, 6]}
@@ -130,6 +134,7 @@ def test_time_course_by_the_master_equation():
     assert found == pytest.approx(exact, abs=1e-7)
 
 
+@pytest.mark.slow
 def test_replicates_are_independent_systems():
     table = pd.DataFrame({"t": [1, 2, 3, 3, 1], "X": [6, 9, 13, 10, 4], "well": list("aaabb")})
     with pytest.raises(js.ModelError, match="replicates='well'"):
@@ -140,6 +145,7 @@ def test_replicates_are_independent_systems():
     assert found == pytest.approx(exact, abs=1e-7)
 
 
+@pytest.mark.slow
 def test_time_course_by_the_kalman_filter():
     mean = variance = exact = 0.0
     for gap, y in zip(np.diff(COURSE.t, prepend=0), COURSE.X, strict=True):

@@ -92,6 +92,12 @@ class Surveyor:
         experiment = self.placed.experiment
         return _problem(experiment, _given_law(experiment), self.given)
 
+    def _given_limits(self) -> np.ndarray:
+        """Of the species that fix a state: the given bounds, the conserved totals or inf."""
+        problem = self.problem_as_given()
+        limits = problem.limits(np.zeros(len(problem.species)), problem.frame.ceiling)
+        return limits[:, problem.frame.free]
+
     def check_rows(self) -> None:
         """Refuses a count that the given bounds rule out."""
         table, positions = self.placed.table, self.placed.positions
@@ -156,6 +162,9 @@ class Surveyor:
 
     def first(self, point: Value, trusted: bool) -> Master:
         """Unless the point is `trusted`, the data alone bound the species that were measured."""
+        if self.given and np.isfinite(self._given_limits()).all():
+            self._check_work(self.route({}), point)
+            return self.route({})
         data = _around_data(self.placed)
         return self._holding(point, data, {} if trusted else data)
 

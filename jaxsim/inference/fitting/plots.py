@@ -13,7 +13,7 @@ from jaxsim.inference.fitting.likelihood import Likelihood
 from jaxsim.results import plots
 
 _MOST_PANELS, _COLUMNS, _BARS, _MOST_SERIES = 24, 4, 40, 10
-_CELLS, _PATHS, _TIMES = 100_000, 2000, 101
+_CELLS, _PATHS, _TIMES = 100_000, 4000, 101
 _MARKERS = "os^vDP*X<>"
 
 
@@ -24,6 +24,7 @@ class _View(NamedTuple):
     column: int
     condition: str
     rows: np.ndarray  # positions in the table
+    is_course: bool  # whether it is drawn against time, or as histograms
     times: np.ndarray
     draws: np.ndarray  # (draws, times)
     means: np.ndarray  # (times,), with no scatter from the noise
@@ -57,7 +58,14 @@ def _views(likelihood: Likelihood, in_time: bool) -> Iterator[_View]:
             for column, name in enumerate(table.names):
                 means = np.asarray(read(name)).mean(0)
                 yield _View(
-                    table, column, condition, np.array(rows), times, draws[..., column], means
+                    table,
+                    column,
+                    condition,
+                    np.array(rows),
+                    is_course,
+                    times,
+                    draws[..., column],
+                    means,
                 )
 
 
@@ -114,10 +122,8 @@ def _grid(count: int, ax: Any) -> np.ndarray:
 
 def over_data(likelihood: Likelihood, ax: Any) -> Any:
     views = list(_views(likelihood, in_time=ax is not None and np.size(ax) == 1))
-    courses = [view for view in views if len(view.draws) == _PATHS]
-    bars = [
-        (view, i) for view in views if len(view.draws) != _PATHS for i in range(len(view.times))
-    ]
+    courses = [view for view in views if view.is_course]
+    bars = [(view, i) for view in views if not view.is_course for i in range(len(view.times))]
     shown = np.unique(np.linspace(0, len(bars) - 1, min(len(bars), _MOST_PANELS)).round())
     grid = _grid(len(shown) + bool(courses), ax)
     for own, place in zip(grid, shown.astype(int), strict=False):

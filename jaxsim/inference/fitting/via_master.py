@@ -83,9 +83,10 @@ class Master(Route):
 
     def draws(self, series: Experiment, times: Value, n: int, key: Value) -> Read:
         law = self._solved(series, times, None)[0]
-        states = np.broadcast_to(law.states, (len(times), *law.states.shape))
-        words = np.asarray(jax.random.key_data(key))
-        counts = drawn(states, np.asarray(law.probabilities), words, np.arange(n))
+        states, words = np.asarray(law.states)[None], np.asarray(jax.random.key_data(key))
+        # The same random numbers at each time make smooth curves.
+        rows = np.asarray(law.probabilities)[:, None]
+        counts = np.concatenate([drawn(states, row, words, np.arange(n)) for row in rows])
         return series.reader(counts.T, law.values.T, times)
 
 

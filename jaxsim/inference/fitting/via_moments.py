@@ -70,8 +70,11 @@ class LinearNoise(Route):
 
     def draws(self, series: Experiment, times: Value, n: int, key: Value) -> Read:
         means, covariances = self._course(series, times)
-        shape = n, len(times)
-        amounts = jax.random.multivariate_normal(key, means, covariances, shape, method="svd")
+        half = jax.random.multivariate_normal(
+            key, means, covariances, (n // 2, len(times)), method="svd"
+        )
+        # Mirrored pairs have the exact mean.
+        amounts, shape = jnp.concatenate([half, 2 * means - half]), (n, len(times))
         read = series.reader(jnp.moveaxis(amounts, -1, 0), series.network.values, times)
         return lambda name: jnp.broadcast_to(read(name), shape)
 
