@@ -27,6 +27,12 @@ class Curvature(NamedTuple):
         """Columns along which the loss is about half the square of the distance."""
         return self.axes / np.sqrt(np.maximum(np.abs(self.sizes), _LEAST_TO_STEER_BY))
 
+    def without(self, index: int) -> "Curvature":
+        """With one more coordinate held."""
+        kept = np.eye(len(self.axes))[:, self.axes.any(1) & (np.arange(len(self.axes)) != index)]
+        sizes, turn = np.linalg.eigh(kept.T @ (self.axes * self.sizes) @ self.axes.T @ kept)
+        return Curvature(sizes, kept @ turn)
+
     def gain(self, slope: np.ndarray) -> float:
         """What a Newton step would take off the loss."""
         return float(((slope @ self.whitening) ** 2).sum() / 2)
@@ -88,36 +94,3 @@ def errors(curvature: Curvature, spread: np.ndarray | None = None) -> Errors:
         together = together @ together
     groups = dict.fromkeys(tuple(np.flatnonzero(row).tolist()) for row in together[is_lost])
     return Errors(covariance, tuple(groups))
-
-
-def with_followers(
-    objective: Objective, best: Trial, curvature: Curvature, found: Errors, start: np.ndarray
-) -> Errors:
-    """Also gives up the values that only look sharp because others have run off to an extreme.
-
-    A gene that is always on has a sharp transcription rate, yet one that flickers fits as well at
-    twice that. So the lost values are walked back towards the start, and the rest follow.
-    """
-    lost = sorted({i for group in found.groups for i in group})
-    known = np.flatnonzero(np.isfinite(np.diag(found.covariance)))
-    way = np.where(np.isin(np.arange(len(start)), lost), start - best.point, 0.0)
-    steps = min(int(np.abs(way).max()), 20) if len(known) else 0
-    hessian = (curvature.axes * curvature.sizes @ curvature.axes.T)[np.ix_(known, known)]
-    newton = np.zeros((len(start), len(start)))
-    newton[np.ix_(known, known)] = np.linalg.pinv(hessian)
-    at, farthest = best, np.zeros(len(start))
-    for _ in range(steps):
-        at = objective(at.point + way / steps)
-        for _ in range(3):
-            if at.loss < np.inf and at.slope @ newton @ at.slope > 0.1:
-                step = np.clip(newton @ at.slope, -0.5, 0.5)
-                at = objective(objective.coordinates.clip(at.point - step))
-        if at.loss > best.loss + 2:
-            break
-        farthest = np.maximum(farthest, np.abs(at.point - best.point))
-    moved = np.flatnonzero(farthest > 3 * np.sqrt(np.diag(found.covariance)))
-    if not len(moved):
-        return found
-    covariance = found.covariance.copy()
-    covariance[moved], covariance[:, moved] = np.nan, np.nan
-    return Errors(covariance, (tuple(sorted([*lost, *moved.tolist()])),))

@@ -56,11 +56,19 @@ def _line_search(objective: Objective, start: Trial, direction: np.ndarray) -> t
     return best
 
 
-def _round(objective: Objective, at: Trial, curvature: Curvature | None, steps: int) -> Trial:
+def lbfgs_round(
+    objective: Objective,
+    at: Trial,
+    curvature: Curvature | None,
+    steps: int,
+    least_gain: float = _AIMED_FOR / 10,
+) -> Trial:
     """L-BFGS along the curvature's whitened axes, until it stalls or the limits that bind change."""
     held = objective.is_held(at)
     basis = np.eye(len(held))[:, ~held] if curvature is None else curvature.whitening
-    basis = np.pad(basis, ((0, 0), (0, held.sum())))  # one shape, so that optax compiles once
+    basis = np.pad(
+        basis, ((0, 0), (0, len(held) - basis.shape[1]))
+    )  # one shape, so that optax compiles once
     init, update = _lbfgs(curvature is not None)
     place = np.zeros(len(held))
     state = init(place)
@@ -68,15 +76,17 @@ def _round(objective: Objective, at: Trial, curvature: Curvature | None, steps: 
         slope = at.slope @ basis
         step, state = update(slope, state, place)
         step = -np.asarray(step)
-        if curvature is None and not place.any() and slope.any():
+        if curvature is None and state.count == 1 and slope.any():
             step = -slope / np.linalg.norm(slope)  # on a plateau the slope gives no scale
         if not step @ slope < 0 or (curvature is not None and slope @ slope < 2 * _AIMED_FOR):
             break
         before, (at, length) = at, _line_search(objective, at, basis @ step)
         is_clipped = not np.allclose(at.point, before.point + length * basis @ step, 0, 1e-12)
-        if before.loss - at.loss < _AIMED_FOR / 10 or is_clipped:
+        if before.loss - at.loss < least_gain or is_clipped:
             break
         place = place + length * step
+        if (at.slope - before.slope) @ basis @ step <= 0:  # L-BFGS cannot learn from a concave step
+            state = init(place)
     return at
 
 
@@ -99,16 +109,17 @@ def by_lbfgs(objective: Objective, start: Descent, max_steps: int) -> Descent:
         ):
             curvature = None
         before, was_plain = at, curvature is None
-        at = _round(objective, at, curvature, length)
+        at = lbfgs_round(objective, at, curvature, length)
         if at is before and not was_plain:
             if curvature is not None and curvature.gain(at.slope) < CONVERGED:
                 break
             # Whitened steps can point out through a limit, where the plain slope does not.
-            if (at := _round(objective, at, None, length)) is before:
+            if (at := lbfgs_round(objective, at, None, length)) is before:
                 break
         curvature = measure(objective, at, curvature)
-        is_done = curvature.gain(at.slope) < _AIMED_FOR or before.loss - at.loss < 10 * _AIMED_FOR
-        if is_done and (not was_plain or curvature.gain(at.slope) < _AIMED_FOR):
+        gained, left = before.loss - at.loss, curvature.gain(at.slope)
+        is_crawling = not was_plain and gained < (CONVERGED if left < CONVERGED / 2 else _AIMED_FOR)
+        if left < _AIMED_FOR or is_crawling:
             before, at = at, _off_saddle(objective, at, curvature)
             if before.loss - at.loss < CONVERGED / 10:
                 return Descent(before, curvature)

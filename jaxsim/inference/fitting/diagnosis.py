@@ -30,7 +30,7 @@ def check_free(likelihood: Likelihood, optimizer: Any) -> None:
             raise ModelError(f"{name!r} is free, so it needs a finite value to start from.")
         if not any(name in part.placed.experiment.free for part in parts):
             raise ModelError(f"{name!r} cannot be free, as the data give its value.")
-        if parts[0].route.counts_molecules and name in counting or name in hidden:
+        if (parts[0].route.counts_molecules and name in counting) or name in hidden:
             raise ModelError(
                 f"{name!r} acts through a whole count or a jump in time, so via="
                 f"{likelihood.via!r} cannot fit it. Use via='moments' or via='ode', or compare "

@@ -6,7 +6,7 @@ import jax
 import numpy as np
 
 from jaxsim.errors import SimulationError
-from jaxsim.inference.fitting import curvature, descent
+from jaxsim.inference.fitting import curvature, descent, profiles
 from jaxsim.inference.fitting.curvature import Summit
 from jaxsim.inference.fitting.descent import Descent
 from jaxsim.inference.fitting.diagnosis import explain_failure
@@ -136,17 +136,17 @@ class Search:
             raise explain_failure(likelihood, self.coordinates.decode(soft.point), found.best.found)
         if fault := likelihood.leak_fault(found.best.found):
             raise SimulationError(f"The best fit cannot be trusted. {fault}")
-        return self._summit(found, points[0]), [end.best.loss for end in ends]
+        return self._summit(found), [end.best.loss for end in ends]
 
-    def _summit(self, found: Descent, start: np.ndarray) -> Summit:
+    def _summit(self, found: Descent) -> Summit:
         objective, at = self.objective, found.best
         rough = found.curvature or curvature.measure(objective, at)
         at = descent.polished(objective, at, rough)
         exact = curvature.measure(objective, at, rough, central=True)
         converged = exact.gain(at.slope) < descent.CONVERGED and (exact.sizes > -1).all()
         errors = curvature.errors(exact, self._spread(exact))
-        if converged and errors.groups:
-            errors = curvature.with_followers(objective, at, exact, errors, start)
+        if converged:
+            errors = profiles.checked(objective, at, exact, errors)
         is_even = any(part.steps for part in self.likelihood.parts)
         loss = -float(self._adaptive(at.point).total) if is_even else at.loss
         return Summit(at.point, loss, errors, bool(converged))
