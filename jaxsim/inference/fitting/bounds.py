@@ -124,13 +124,14 @@ class Surveyor:
         return self.route({})
 
     def _at_rest(self, series: Experiment, known: Mapping[str, Any]) -> Distribution:
-        limits = {"max_states": self.max_states, "max_work": 20 * self.max_work}
+        limits: Any = {"max_states": self.max_states, "max_work": 20 * self.max_work}
         model, tol = series.resting_model(), max(self.allowed / 4, 1e-12)
         return master.stationary(model, tol, known, on_failure="flag", **limits)
 
     def _around_model(self, series: Experiment, known: Mapping[str, Any]) -> Box:
         """Where the stationary start and the mean field go, for species that are not `known`."""
-        start, box = series.start, {}
+        start = series.start
+        box: Mapping[str, Any] = {}
         if isinstance(start, master.Stationary):
             start = self._at_rest(series, known)
             is_sound = np.isfinite(start.error) and abs(start.probabilities.sum() - 1) < 1e-6

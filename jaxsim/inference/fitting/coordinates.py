@@ -76,7 +76,7 @@ class Coordinates:
         return array_module(point).clip(point, *self.box)
 
     def scattered(self, centre: np.ndarray, count: int, key: Value, factor: float) -> np.ndarray:
-        """Points that evenly fill the limits, or without two, a `factor` either side of `centre`."""
+        """Points that evenly fill the limits, or else a `factor` either side of `centre`."""
         low, high = self.box
         is_closed = np.isfinite(self.limits).all(0) & (low > -_FARTHEST)
         reach = math.log(factor)

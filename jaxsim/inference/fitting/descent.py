@@ -63,7 +63,7 @@ def lbfgs_round(
     steps: int,
     least_gain: float = _AIMED_FOR / 10,
 ) -> Trial:
-    """L-BFGS along the curvature's whitened axes, until it stalls or the limits that bind change."""
+    """L-BFGS along the curvature's whitened axes, until it stalls or meets a limit."""
     held = objective.is_held(at)
     basis = np.eye(len(held))[:, ~held] if curvature is None else curvature.whitening
     basis = np.pad(

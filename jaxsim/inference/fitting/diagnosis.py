@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from jaxsim import master
-from jaxsim.ensemble import simulate
+from jaxsim.ensemble.simulate import simulate
 from jaxsim.errors import ModelError, SimulationError, abridge
 from jaxsim.inference.fitting.experiment import behind_counts
 from jaxsim.inference.fitting.likelihood import Evaluation, Likelihood

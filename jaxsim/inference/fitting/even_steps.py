@@ -35,7 +35,7 @@ def first_steps(problem: Problem, series: Experiment) -> int | None:
 
 
 def more_steps(series: Experiment, steps: int, excess: float) -> int | None:
-    """For squared errors that are `excess` times too large. They fall 16-fold or more a doubling."""
+    """For squared errors that are `excess` times too large. A doubling cuts them 16-fold."""
     wanted = steps * 2 ** np.ceil(np.log(excess) / np.log(16))
     return int(wanted) if wanted * series.rows.times.shape[-1] <= _MOST_STEPS else None
 

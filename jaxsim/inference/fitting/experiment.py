@@ -209,7 +209,7 @@ def _check_names(network: Network, table: Measurements) -> None:
 
 def _prepared(network: Network, table: Measurements, initial: Initial) -> tuple[Network, Any]:
     """The table's own settings overrule those of the call."""
-    start = Stationary() if table.time_column is None else None
+    start: Any = Stationary() if table.time_column is None else None
     for own in (initial, table.initial):
         if isinstance(own, Distribution | Stationary):
             start = own

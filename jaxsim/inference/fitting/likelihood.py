@@ -104,7 +104,7 @@ def _with_noise_levels(
 class Likelihood:
     """A function of the values of `free`, in that order, for jit, vmap and grad.
 
-    Bounds that were not given are found for the data and the values in `start`. `cover` widens them.
+    Bounds that were not given are found for the data and for `start`. `cover` widens them.
     """
 
     def __init__(
@@ -161,7 +161,7 @@ class Likelihood:
             return [None] * len(self.parts)
         if key is None:
             raise ModelError("via='particles' is random, and needs a seed, such as seed=0.")
-        return jax.random.split(as_key(key), len(self.parts))
+        return list(jax.random.split(as_key(key), len(self.parts)))
 
     def evaluate(
         self, point: Value, key: Any = None, floor: float = 0.0, gradient: bool = False
@@ -169,7 +169,7 @@ class Likelihood:
         """The total is NaN if the model fails, and takes no account of leaks."""
         run, point = _with_gradient if gradient else _value, as_floats(point, "The free values")
         with naming_other_routes(self.via):
-            found = [
+            found: Any = [
                 run(part.route, part.placed.experiment, point, own, np.float64(floor))
                 for part, own in zip(self.parts, self._keys(key), strict=True)
             ]
@@ -222,7 +222,7 @@ class Likelihood:
         return None
 
     def simulate(self, point: Value, key: Any) -> list[Value]:
-        """Data like `observed`, noise included, and NaN where a chain fails. For via="particles"."""
+        """Data like `observed`, noise included, or NaN if a chain fails. Needs particles."""
         assert self.is_random
         drawn = {id(table): jnp.full(table.values.shape, np.nan) for table in self.tables}
         for part, own in zip(self.parts, self._keys(key), strict=True):

@@ -153,8 +153,8 @@ class Fit(Outcome):
 
     def _heading(self) -> str:
         return (
-            f"Fit(log-likelihood {self.log_likelihood:.2f}, AIC {self.aic:.1f}, BIC {self.bic:.1f}, "
-            f"{self.observations:,} rows, via {self.via})"
+            f"Fit(log-likelihood {self.log_likelihood:.2f}, AIC {self.aic:.1f}, "
+            f"BIC {self.bic:.1f}, {self.observations:,} rows, via {self.via})"
         )
 
     def __repr__(self) -> str:

@@ -152,7 +152,7 @@ class Search:
         return Summit(at.point, loss, errors, bool(converged))
 
     def _spread(self, exact: curvature.Curvature) -> np.ndarray | None:
-        """A law that is only assumed for the cells may be too narrow. The sandwich allows for it."""
+        """The sandwich allows for cells that do not follow the law assumed for them."""
         experiments = [part.placed.experiment for part in self.likelihood.parts]
         weights = np.concatenate([own.rows.weights.ravel() for own in experiments])
         if self.likelihood.via == "master" or any(own.followed for own in experiments):

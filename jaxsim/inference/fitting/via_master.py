@@ -108,7 +108,7 @@ def _mean(series: Experiment, law: Distribution, name: str) -> Value:
 
 
 def _counted(series: Experiment, law: Distribution, sizes: tuple[int, ...]) -> Value:
-    """Looks each row up in a histogram. The last bin of an axis is its total, for missing values."""
+    """Looks each row up in a histogram. An axis ends in its total, for missing values."""
     every, p = np.arange(len(law.times)), law.probabilities
     bins = []
     for name, size in zip(series.names, sizes, strict=True):

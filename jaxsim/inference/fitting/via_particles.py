@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.scipy.special import gammaln, logsumexp
 
-from jaxsim.ensemble import simulate
+from jaxsim.ensemble.simulate import simulate
 from jaxsim.inference.fitting.experiment import Experiment, Read
 from jaxsim.inference.fitting.route import Route, Terms
 from jaxsim.inference.fitting.via_master import Master
@@ -85,7 +85,7 @@ def _matched(series: Experiment, read: Read, cells: Value, most: int) -> Value:
 
 
 def _averaged(series: Experiment, read: Read, cells: Value, most: int) -> Value:
-    """The mean noise density over each cell's own share of the chains, in the mean of equal cells."""
+    """The log of the mean noise density over a cell's own chains, averaged over equal cells."""
     row = jnp.searchsorted(cells.cumsum(), np.arange(most), side="right")
     measured = series.rows.values[jnp.minimum(row, len(cells) - 1), None]
     logs = series.log_weight(measured, lambda name: read(name).reshape(most, -1))
