@@ -126,7 +126,7 @@ def integrate(
 
         first = state._replace(done=jnp.where(gap > 1e-150, 0, _WHOLE))
         last = loop(
-            lambda s: (s.done < _WHOLE) & (s.steps < _MOST_STEPS + len(gaps)), attempt, first
+            lambda s: (s.done < _WHOLE) & (s.steps < _MOST_STEPS + len(gaps)), attempt, first, len(p) * len(gaps)
         )
         return last, (last.p, jnp.where(last.done < _WHOLE, jnp.inf, last.error))
 

@@ -120,15 +120,16 @@ class _Marcher:
         samples, unsound = jax.vmap(self._rates, (None, 0))(numbers, times)
 
         def stage(p: Value, part: tuple) -> tuple[Value, tuple]:
-            weights, restarts = part
-            rates = sum(weight * sample for weight, sample in zip(weights, samples, strict=True))
-            rates, p = jnp.where(rates < 0, 0.0, rates), jnp.where(restarts, s.p, p)
+            rates, restarts = part
+            p = jnp.where(restarts, s.p, p)
             p, error = exponential(
                 self.method, self.space.links, rates, p, length[None], allowed / 8, True
             )
             return p[0], (p[0], error[0])
 
-        fine, (stages, errors) = lax.scan(stage, s.p, (_STAGES, np.arange(6) == 2))
+        means = jnp.tensordot(_STAGES, samples, 1)
+        parts = jnp.where(means < 0, 0.0, means), np.arange(6) == 2
+        fine, (stages, errors) = lax.scan(stage, s.p, parts)
         h, errors, difference = lax.stop_gradient((length, errors, jnp.abs(fine - stages[1]).sum()))
         # The halves' own error is a 15th of the difference, or a third when stiff.
         ratio = difference / 2 / jnp.maximum(allowed, errors.sum())
@@ -195,7 +196,7 @@ def march(
                 steps=s.steps + 1, fault=_first(s.fault, Fault(status, jnp.int32(0), s.t, s.values))
             )
 
-        s = loop(going, step, s)
+        s = loop(going, step, s, len(p) * len(times))
         saved = s.p, s.error, s.values
         if revise is not None:
             s = s._replace(p=revise(index, space.counts, space.live, s.p, s.values, s.t))

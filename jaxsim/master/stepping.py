@@ -4,18 +4,23 @@ from collections.abc import Callable
 from typing import Any
 
 import jax.numpy as jnp
+import numpy as np
 
 from jaxsim.network.functions import Value
 
-_CHECKPOINTS = 12
+_CHECKPOINTS, _CHECKPOINT_BYTES = (12, 40), 2e7
 _NOISE = 4e-15
 
 
-def loop(going: Callable[[Any], Value], step: Callable[[Any], Any], first: Any) -> Any:
-    """A while loop that reverse mode can differentiate in a fixed amount of memory."""
+def loop(going: Callable[[Any], Value], step: Callable[[Any], Any], first: Any, size: int) -> Any:
+    """A while loop that reverse mode can differentiate in a fixed amount of memory.
+
+    `size` is the count of numbers that it carries, times that of such loops in the run.
+    """
     from equinox.internal import while_loop
 
-    return while_loop(going, step, first, kind="checkpointed", checkpoints=_CHECKPOINTS)
+    checkpoints = int(np.clip(_CHECKPOINT_BYTES / (8 * size), *_CHECKPOINTS))
+    return while_loop(going, step, first, kind="checkpointed", checkpoints=checkpoints)
 
 
 def allowance(unspent: Value, length: Value, remaining: Value, steps: Value) -> Value:

@@ -162,6 +162,7 @@ def _backward(room: _Room, saved: tuple, cotangent: Value) -> tuple:
     links, moves, p, mean, pairs, marks, total = saved
     series, seed = _Series(links, moves, p, mean), cotangent / total
     powers, (_, fan, tape) = series.powers, room
+    pairs = pairs * (cotangent != 0).any()  # nothing reads a trial step
 
     def unwind(state_at: Any, stride: Value, pairs: Value, undo: Any, carry: Any) -> Any:
         def one(back: Value, carry: Any) -> Any:
@@ -212,6 +213,12 @@ def terms(mean: Value, tail: Value, xp: Any = jnp) -> Value:
     return mean + nats / 3 + xp.sqrt(nats**2 / 9 + 2 * nats * mean)
 
 
+def _fewest_terms(mean: Value, tail: Value) -> Value:
+    """By Chernoff's bound. It is convex, so a Newton step from above stays above."""
+    many = terms(mean, tail)
+    return (many - mean - jnp.log(tail)) / jnp.log(many / mean)
+
+
 def uniformize(
     links: Links, rates: Value, p: Value, gaps: Value, accuracy: Value, bold: bool = False
 ) -> tuple:
@@ -229,7 +236,8 @@ def uniformize(
     @functools.partial(jax.checkpoint, policy=policy, prevent_cse=False)
     def cross(p: Value, gap: Value) -> tuple[Value, tuple]:
         mean = lax.stop_gradient(jnp.maximum(fastest * gap, 0.01))
-        pairs = (terms(mean, tail) // 2 + 1).astype(int)
+        # Spare terms reach states far out, which a likelihood may read; so do many short parts.
+        pairs = ((_fewest_terms if bold else terms)(mean, tail) // 2 + 1).astype(int)
         p = _summed(room, links, rates * (gap / mean), p, mean, pairs)
         return p, (p, 2 * tail + 4 * _ROUNDING * pairs)
 
