@@ -65,6 +65,10 @@ class Diffusion(Process):
         return np.concatenate([forwards, -forwards])
 
     @functools.cached_property
+    def makers(self) -> list[list[int]]:
+        return 2 * [[index for index, _ in members] for members in self.lines.values()]
+
+    @functools.cached_property
     def directions(self) -> np.ndarray:
         return np.concatenate([self.changes, Process(self.structure).directions])
 

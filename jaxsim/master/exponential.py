@@ -18,6 +18,7 @@ METHODS: dict[str, Callable[..., tuple]] = {
     "implicit": implicit.integrate,
 }
 MOST_DENSE = 2500
+_MAGNUS_STEPS = 1000  # a guess
 _MOST_DENSE_UNSEEN = 500  # when the rates are not known in advance
 
 
@@ -49,6 +50,18 @@ def work(links: Links, jumps: Value, gaps: int, bold: bool = False) -> dict[str,
     return found
 
 
+def stiff_method(links: Links, bold: bool = False) -> str:
+    """For rates that are not known in advance."""
+    is_small = links.size <= (100 if links.is_tridiagonal and not bold else _MOST_DENSE_UNSEEN)
+    return "dense" if is_small else "implicit"
+
+
+def is_stiff_to_follow(links: Links, jumps: Value) -> Value:
+    """Whether Magnus steps would cost less than series, for rates that vary smoothly."""
+    each = work(links, jumps / _MAGNUS_STEPS, 1, True)[stiff_method(links, True)]
+    return 6 * _MAGNUS_STEPS * (each + 1e4) < 5 * work(links, jumps, 1)["uniformization"]
+
+
 def exponential(
     method: str | None,
     links: Links,
@@ -64,14 +77,13 @@ def exponential(
     """
 
     def apply(name: str, gaps: Value, rates: Value, p: Value) -> tuple:
-        options: dict[str, Any] = {} if name == "dense" else {"bold": bold}
+        options: dict[str, Any] = {"bold": bold} if name == "implicit" else {}
         return METHODS[name](links, rates, p, gaps, accuracy, **options)
 
     if method is not None:
         return apply(method, gaps, rates, p)
-    is_small = links.size <= (100 if links.is_tridiagonal and not bold else _MOST_DENSE_UNSEEN)
-    stiff = "dense" if is_small else "implicit"
-    costs = work(links, lax.stop_gradient(rates.sum(0).max() * gaps.sum()), len(gaps), bold)
+    stiff = stiff_method(links)
+    costs = work(links, lax.stop_gradient(rates.sum(0).max() * gaps.sum()), len(gaps))
     is_stiff = costs[stiff] < costs["uniformization"]
     # Under vmap both branches run, so the one that is not wanted is given no time to cover.
     return lax.cond(

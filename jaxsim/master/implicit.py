@@ -1,13 +1,11 @@
 """exp(tA) p by L-stable implicit steps, for stiff problems.
 
 A step is the (5, 6) Padé approximant, of order 11, in partial fractions: three complex solves.
-Each is checked against two of half the length. Those are kept, and are charged with a quarter of
-the difference: their own error is a 2,000th of it, or a 25th in the stiffest modes. Lengths are
-powers of two, so that factors can be used again.
+Steps come in pairs, whose solves also bound their error (see `pade`). Lengths are powers of two, so
+that factors can be used again.
 """
 
 import functools
-import math
 from typing import NamedTuple
 
 import jax
@@ -15,28 +13,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxsim.master import factors
+from jaxsim.master import factors, pade
 from jaxsim.master.links import Links, flow_matrix
 from jaxsim.master.stepping import allowance, loop
 from jaxsim.network.functions import Value
 
 _WHOLE = 2**60  # a gap, in the units that positions within it are counted in
 _MOST_STEPS = 100_000
-
-
-@functools.cache
-def _fractions() -> tuple[np.ndarray, np.ndarray]:
-    """exp(z) is nearly the real part of sum(weights / (poles - z))."""
-    powers = range(6, -1, -1)
-    top = np.array([math.comb(5, k) * math.factorial(11 - k) for k in powers], np.longdouble)
-    bottom = np.array(
-        [math.comb(6, k) * math.factorial(11 - k) * (-1) ** k for k in powers], np.longdouble
-    )
-    poles, slope = np.roots(bottom.astype(float)), np.polyder(bottom)
-    poles = poles[poles.imag > 0].astype(np.clongdouble)
-    poles -= np.polyval(bottom, poles) / np.polyval(slope, poles)  # the fractions cancel, so polish
-    weights = -2 * np.polyval(top, poles) / np.polyval(slope, poles)
-    return poles.astype(complex), weights.astype(complex)
+_ROUGH = 1e4  # jumps in a step, from which its solves are refined
 
 
 def _sparse_solve(way: str, targets: Value, rates: Value, shifts: Value, b: Value) -> np.ndarray:
@@ -53,7 +37,7 @@ def _sparse_solve(way: str, targets: Value, rates: Value, shifts: Value, b: Valu
 
 def _resolved(links: Links, rates: Value, shifts: Value, p: Value) -> Value:
     """(shift - A)^-1 p, for each shift."""
-    b = jnp.tile(p.astype(complex), (len(shifts), 1))
+    b = jnp.broadcast_to(p + 0j, (len(shifts), links.size))
     if links.is_tridiagonal:
         up, down = (rates[np.array(links.shifts) == by].sum(0) for by in (1, -1))
         below, above = (
@@ -73,10 +57,40 @@ def _resolved(links: Links, rates: Value, shifts: Value, p: Value) -> Value:
     return lax.custom_linear_solve(product, b, *(functools.partial(solve, way) for way in "NT"))
 
 
-def _step(links: Links, rates: Value, p: Value, length: Value) -> Value:
-    poles, weights = _fractions()
-    new = (weights[:, None] * _resolved(links, rates, poles / length, p)).real.sum(0)
-    return new * (p.sum() / new.sum())  # the total is known, and is what rounding spoils first
+def _refined(links: Links, rates: Value, shifts: Value, b: Value, parts: Value) -> Value:
+    """What `_resolved` lost to rounding, which grows with the jumps in a step."""
+    flow = jax.vmap(functools.partial(links.net_flow, rates))
+    missed = b - shifts[:, None] * parts + flow(parts.real) + 1j * flow(parts.imag)
+    return _resolved(links, rates, shifts, missed)
+
+
+def _pair(links: Links, rates: Value, p: Value, length: Value, bold: bool) -> tuple[Value, Value]:
+    """The distribution after two steps of half the `length`, and a bound on their error."""
+    weights = pade.fractions()
+    shifts = 2 * weights.poles / length
+    is_rough = lax.stop_gradient(length * (rates.sum(0) @ jnp.abs(p))) > _ROUGH
+
+    def step(p: Value, _: None = None) -> tuple[Value, Value]:
+        # Solving for the change keeps rounding in proportion to it.
+        flow = links.net_flow(rates, p)
+        parts = _resolved(links, rates, shifts, flow)
+        given = lax.stop_gradient((rates, shifts, flow, parts))
+        parts += lax.cond(is_rough, lambda: _refined(links, *given), lambda: 0 * given[-1])
+        return p + _combined(weights.step, parts), parts
+
+    end, (early, late) = lax.scan(step, p, length=2)
+    total, gain = p.sum(), pade.GAIN
+    miss = _combined(weights.first + weights.moved * weights.step, early)
+    miss += _combined(weights.second, late)
+    if bold:  # every change of the rates stirs up stiff modes, which the steps are trusted to damp
+        miss, gain = step(miss)[0], 2.0
+    # The total is known, and is what rounding spoils first.
+    error = gain * jnp.abs(miss - end * (miss.sum() / total)).sum()
+    return end * (total / end.sum()), lax.stop_gradient(error)
+
+
+def _combined(weights: np.ndarray, parts: Value) -> Value:
+    return sum((weight * part).real for weight, part in zip(weights, parts, strict=True))
 
 
 class _March(NamedTuple):
@@ -90,10 +104,11 @@ class _March(NamedTuple):
 def integrate(
     links: Links, rates: Value, p: Value, gaps: Value, accuracy: Value, bold: bool = False
 ) -> tuple:
-    """The distribution after each of the successive `gaps`, and its estimated L1 error.
+    """The distribution after each of the successive `gaps`, and a bound on its L1 error.
 
     Steps start short and at most double, which keeps gradients right where p itself is at rest.
-    A `bold` call is one short part of a longer run, and first tries it in one step.
+    A `bold` call is one short part of a longer run, and first tries it in one step. Its error is
+    only an estimate.
     """
     leaving = lax.stop_gradient(rates.sum(0))
 
@@ -105,11 +120,10 @@ def integrate(
             power = jnp.clip(jnp.floor(jnp.log2(s.wish / fixed) + 1e-6), -60, 0).astype(int)
             part = jnp.minimum(_WHOLE >> -power, jnp.where(s.done > 0, s.done & -s.done, _WHOLE))
             length = gap * (part / _WHOLE)
-            fine = _step(links, rates, _step(links, rates, s.p, length / 2), length / 2)
-            still, before, h = lax.stop_gradient((rates, s.p, length))
-            error = jnp.abs(lax.stop_gradient(fine) - _step(links, still, before, h)).sum() / 4
+            fine, error = _pair(links, rates, s.p, length, bold)
+            before, after, h = lax.stop_gradient((s.p, fine, length))
             remaining = later + fixed * (1 - s.done / _WHOLE)
-            noise = 2e-13 + 2e-16 * h * (leaving @ jnp.abs(before))
+            noise = 1e-14 + 5e-13 * jnp.abs(after - before).sum()
             allowed = jnp.maximum(allowance(accuracy - s.error, h, remaining, s.steps), noise)
             good = error <= allowed
             return _March(
@@ -119,14 +133,17 @@ def integrate(
                     jnp.where(error < allowed / 256 + noise / 4, jnp.maximum(2 * h, s.wish), h),
                     h / 2,
                 ),
-                s.error + jnp.where(good, error + 4e-14, 0.0),
+                s.error + jnp.where(good, error + 2e-15, 0.0),
                 s.steps + 1,
                 s.done + part * good,
             )
 
         first = state._replace(done=jnp.where(gap > 1e-150, 0, _WHOLE))
         last = loop(
-            lambda s: (s.done < _WHOLE) & (s.steps < _MOST_STEPS + len(gaps)), attempt, first, len(p) * len(gaps)
+            lambda s: (s.done < _WHOLE) & (s.steps < _MOST_STEPS + len(gaps)),
+            attempt,
+            first,
+            len(p) * len(gaps),
         )
         return last, (last.p, jnp.where(last.done < _WHOLE, jnp.inf, last.error))
 

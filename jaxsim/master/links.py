@@ -38,6 +38,21 @@ class Links:
         ahead = np.arange(self.size, dtype=np.int32) + np.array(self.shifts, np.int32)[:, None]
         return np.clip(ahead, 0, self.size - 1)
 
+    def only(self, moves: tuple[int, ...]) -> "Links":
+        if self.table is not None:
+            return dataclasses.replace(self, table=self.table[np.array(moves)])
+        return dataclasses.replace(self, shifts=tuple(self.shifts[move] for move in moves))
+
+    def total(self, rows: Value) -> Value:
+        """The sum over the moves. XLA fuses it with its neighbours only if it is written out."""
+        return rows.sum(0) if self.table is not None else sum(rows)
+
+    def net_of(self, flows: Value) -> Value:
+        """What each state gains by these flows along the moves."""
+        if self.table is not None:
+            return summed(self.table.ravel(), flows.ravel(), self.size) - flows.sum(0)
+        return sum(jnp.roll(row, by) - row for row, by in zip(flows, self.shifts, strict=True))
+
     def inflow(self, rates: Value, p: Value) -> Value:
         """The probability that enters each state in unit time."""
         return summed(self.targets().ravel(), (rates * p).ravel(), self.size)
@@ -45,6 +60,19 @@ class Links:
     def applied(self, rates: Value, p: Value) -> Value:
         """dp/dt."""
         return self.inflow(rates, p) - rates.sum(0) * p
+
+    def net_flow(self, rates: Value, p: Value) -> Value:
+        """`applied`, where rounding makes no probability, however much flows to and fro."""
+        flows = rates * p
+        if self.is_tridiagonal:
+            up, down = (flows[np.array(self.shifts) == by].sum(0) for by in (1, -1))
+            across = up - jnp.roll(down, -1)
+            return jnp.roll(across, 1) - across
+        # Whole numbers of grains add up exactly, and what is left over is too small to matter.
+        most = jax.lax.stop_gradient(jnp.abs(flows).sum())
+        grain = jnp.ldexp(1.0, jnp.frexp(most + 1e-200)[1] - 50)
+        whole = jnp.round(flows / grain) * grain
+        return self.net_of(whole) + self.net_of(flows - whole)
 
 
 def summed(index: Value, weights: Value, size: int) -> Value:

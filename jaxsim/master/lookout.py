@@ -1,4 +1,6 @@
-"""Tells whether a step's few samples of the rates have missed a pulse."""
+"""Follows the rates between a step's few samples, so that no pulse is missed."""
+
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -10,28 +12,30 @@ from jaxsim.network.functions import Value
 from jaxsim.network.intervals import Interval, enclose
 
 _PIECES = 128
+SHARES = np.linspace(0, 1, _PIECES + 1)
 
 
-def _simpson(samples: Value) -> Value:
-    """The mean over time."""
-    return (samples[:-2:2] + 4 * samples[1::2] + samples[2::2]).mean(0) / 6
+class Watch(NamedTuple):
+    """Samples are (times, laws, states), and 0 where a law is not always finite."""
+
+    few: Value  # at the step's own times
+    close: Value  # at SHARES of it
+    hidden: Value  # whether a pulse may lie even between these
+
+    def total(self, errors: Value) -> Value:
+        """Of errors in each law, at the state where that is greatest."""
+        return errors.sum(0).max()
 
 
-def is_blind(
-    process: Process,
-    space: Space,
-    numbers: Numbers,
-    p: Value,
-    first: Value,
-    last: Value,
-    allowed: Value,
-) -> Value:
-    """Whether five even samples from `first` to `last` misjudge a rate's integral.
+def watch(
+    process: Process, space: Space, numbers: Numbers, p: Value, few: Value, allowed: Value
+) -> Watch:
+    """Follows each rate closely at the likeliest state, and at the one where it may vary most.
 
-    Each rate is followed closely at the likeliest state and at the one where it may vary most. A
-    pulse shows either in those samples, or in interval bounds that stand out from them however
+    A pulse shows either in those samples, or in interval bounds that stand out from them however
     finely the step is cut. Bounds that are merely loose shrink with the pieces.
     """
+    first, last = few[0], few[-1]
 
     def laws(counts: Value, t: Value) -> Value:
         scope = process.scope(counts, numbers, t)
@@ -45,8 +49,9 @@ def is_blind(
     whole = enclose(laws, space.counts, Interval(first, last))
     widest = jnp.argmax(jnp.where(space.live, whole.high - whole.low, -1.0), 1)
     probes = space.counts[:, jnp.append(widest, jnp.argmax(p * space.live))]
-    times = first + (last - first) * np.linspace(0, 1, _PIECES + 1)
-    samples = jax.vmap(laws, (None, 0))(probes, times)
+    times = first + (last - first) * SHARES
+    both = jax.vmap(laws, (None, 0))(probes, jnp.append(times, few))
+    samples, finite = both[: len(SHARES)], jnp.isfinite(both).all(0)
 
     def excess(stride: int) -> Value:
         ends, values = times[::stride], samples[::stride]
@@ -59,6 +64,5 @@ def is_blind(
     floor = allowed / (last - first) + 1e-13 * jnp.abs(samples).max(0)
     fine = jnp.nan_to_num(excess(1), nan=jnp.inf, posinf=jnp.inf)
     hidden = (fine > _PIECES * floor) & ~(fine < 0.6 * excess(4))
-    close, five, three = (_simpson(samples[::stride]) for stride in (1, _PIECES // 4, _PIECES // 2))
-    missed = jnp.abs(close - five) > jnp.maximum(jnp.abs(five - three), floor)
-    return ((hidden | missed) & jnp.isfinite(samples).all(0)).any()
+    both = jnp.where(finite, both, 0.0)
+    return Watch(both[len(SHARES) :], both[: len(SHARES)], (hidden & finite).any())

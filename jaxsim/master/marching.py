@@ -1,10 +1,9 @@
 """The master equation with rates that change in time, and with events.
 
-Between known times, level rates take one exponential. Others take adaptive steps of the
-commutator-free Magnus method of order 4 (Blanes and Moan), which is two exponentials of averaged
-rates and so keeps mass and positivity. Each step is checked against two of half the length.
+Between known times, level rates take one exponential, and others take adaptive steps.
 """
 
+import functools
 from typing import Any, NamedTuple
 
 import jax
@@ -13,11 +12,12 @@ import numpy as np
 from jax import lax
 
 from jaxsim.master.events import NEGLIGIBLE, Schedule
-from jaxsim.master.exponential import exponential
-from jaxsim.master.lookout import is_blind
+from jaxsim.master.exponential import exponential, is_stiff_to_follow, stiff_method
 from jaxsim.master.process import Numbers, Process
+from jaxsim.master.smooth import Stretch, Trial, by_magnus, by_series
 from jaxsim.master.space import Space
 from jaxsim.master.stepping import allowance, loop
+from jaxsim.master.timing import smooth_moves
 from jaxsim.network import Steps
 from jaxsim.network.functions import Value
 from jaxsim.network.switches import beyond, just_after
@@ -27,20 +27,6 @@ Revise = jax.tree_util.Partial | None
 
 BAD_RATE, TOO_MANY_STEPS = -2, -3
 MOST_STEPS = 1_000_000
-# Weights of five even samples: the whole step's two exponentials, then its halves' four.
-_STAGES = (
-    np.array(
-        [
-            [6, 0, 8, 0, -2],
-            [-2, 0, 8, 0, 6],
-            [3, 4, -1, 0, 0],
-            [-1, 4, 3, 0, 0],
-            [0, 0, 3, 4, -1],
-            [0, 0, -1, 4, 3],
-        ]
-    )
-    / 24
-)
 
 
 class Fault(NamedTuple):
@@ -79,11 +65,11 @@ class _Marcher:
         method: str | None,
         space: Space,
         extras: Any,
-        end: Value,
+        span: tuple[Value, Value],
         accuracy: Value,
     ) -> None:
         self.process, self.method, self.space, self.extras = process, method, space, extras
-        self.end, self.accuracy = lax.stop_gradient(end), accuracy
+        (self.t0, self.end), self.accuracy = lax.stop_gradient(span), accuracy
         self.schedule = Schedule(process, extras)
 
     def _rates(self, numbers: Numbers, t: Value) -> tuple[Value, Value]:
@@ -105,6 +91,24 @@ class _Marcher:
             t=jnp.where(stop >= s.t, stop, s.t), p=p[0], error=s.error + error[0], fault=fault
         )
 
+    def _trial(self, stretch: Stretch, p: Value) -> Trial:
+        links = self.space.links
+        series = functools.partial(by_series, smooth_moves(self.process, dict(self.extras)))
+        if self.method == "uniformization":
+            return series(stretch, p)
+        magnus = functools.partial(by_magnus, self.method or stiff_method(links, True))
+        if self.method is not None:
+            return magnus(stretch, p)
+        rates, _ = self._rates(*lax.stop_gradient((stretch.numbers, stretch.first)))
+        is_stiff = is_stiff_to_follow(links, rates.sum(0).max() * (self.end - self.t0))
+
+        # Under vmap both branches run, so the one that is not wanted is given no time to cover.
+        def branch(step: Any, wanted: Value) -> Trial:
+            return step(stretch._replace(length=stretch.length * wanted), p)
+
+        stiff = jax.checkpoint(functools.partial(branch, magnus))
+        return lax.cond(is_stiff, lambda: stiff(is_stiff), lambda: branch(series, ~is_stiff))
+
     def smooth_step(self, s: _March, stop: Value) -> _March:
         end = jnp.where(
             s.t + 1.05 * s.wish >= stop, jnp.where(stop >= s.t, stop, s.t), s.t + s.wish
@@ -114,41 +118,16 @@ class _Marcher:
         inset = lax.stop_gradient(
             jnp.minimum(beyond(jnp.abs(end) + length) - (jnp.abs(end) + length), length / 2)
         )
-        times = s.t + inset + (length - 2 * inset) * np.linspace(0, 1, 5)
-        held = {name: x(times[2]) if isinstance(x, Steps) else x for name, x in self.extras.items()}
-        numbers = Numbers(s.values, held)
-        samples, unsound = jax.vmap(self._rates, (None, 0))(numbers, times)
-
-        def stage(p: Value, part: tuple) -> tuple[Value, tuple]:
-            rates, restarts = part
-            p = jnp.where(restarts, s.p, p)
-            p, error = exponential(
-                self.method, self.space.links, rates, p, length[None], allowed / 8, True
-            )
-            return p[0], (p[0], error[0])
-
-        means = jnp.tensordot(_STAGES, samples, 1)
-        parts = jnp.where(means < 0, 0.0, means), np.arange(6) == 2
-        fine, (stages, errors) = lax.scan(stage, s.p, parts)
-        h, errors, difference = lax.stop_gradient((length, errors, jnp.abs(fine - stages[1]).sum()))
-        # The halves' own error is a 15th of the difference, or a third when stiff.
-        ratio = difference / 2 / jnp.maximum(allowed, errors.sum())
-        blind = is_blind(
-            self.process,
-            self.space,
-            *lax.stop_gradient((numbers, s.p, times[0], times[-1])),
-            allowed,
-        )
-        good = ((ratio <= 1) & ~blind) | (h <= 8 * inset)
-        factor = jnp.clip(0.85 * ratio**-0.2, 0.2, jnp.where(blind, 0.4, 3.0))
-        wish = jnp.where(good & (end >= stop), jnp.maximum(h * factor, s.wish), h * factor)
-        worst = jnp.argmax(unsound @ lax.stop_gradient(fine))
-        taken = s._replace(
-            t=end,
-            p=fine,
-            error=s.error + difference / 2 + errors[2:].sum(),
-            fault=_first(s.fault, fault_at(fine, unsound[worst], times[worst], s.values)),
-        )
+        middle = s.t + length / 2
+        held = {name: x(middle) if isinstance(x, Steps) else x for name, x in self.extras.items()}
+        numbers, first = Numbers(s.values, held), s.t + inset
+        stretch = Stretch(self.process, self.space, numbers, first, end - inset, length, allowed)
+        trial, h = self._trial(stretch, s.p), lax.stop_gradient(length)
+        good = trial.good | (h <= 8 * inset)
+        wish = h * trial.factor
+        wish = jnp.where(good & (end >= stop), jnp.maximum(wish, s.wish), wish)
+        fault = _first(s.fault, fault_at(trial.p, trial.unsound, trial.when, s.values))
+        taken = s._replace(t=end, p=trial.p, error=s.error + trial.error, fault=fault)
         kept = jax.tree.map(lambda a, b: jnp.where(good, a, b), taken, s)
         return kept._replace(wish=lax.stop_gradient(jnp.maximum(wish, 4 * inset)))
 
@@ -179,7 +158,7 @@ def march(
     revise: Revise = None,
 ) -> tuple[Value, Value, Value, Fault]:
     """The distribution, its error and the parameters at each time, and what went wrong."""
-    marcher = _Marcher(process, method, space, numbers.extras, times[-1], accuracy)
+    marcher = _Marcher(process, method, space, numbers.extras, (t0, times[-1]), accuracy)
     advance = marcher.smooth_step if smooth else marcher.level_step
 
     def reach(s: _March, stop: tuple) -> tuple[_March, tuple]:

@@ -56,6 +56,25 @@ class Powers:
             return [self.read(buffer)[self.links.table]]
         return [self.read(buffer, 0, shift) for shift in self.links.shifts]
 
+    def spares(self, moves: tuple[int, ...]) -> tuple[Value, ...]:
+        return tuple(self.buffer() for _ in moves if self.links.table is None)
+
+    def net_of(self, flows: Value, moves: tuple[int, ...], spares: tuple) -> tuple[Value, tuple]:
+        """What each state gains by flows along some moves, and the `spares` to use next time."""
+        some = self.links.only(moves)
+        if some.table is not None:
+            return some.net_of(flows), spares
+        spares = tuple(map(self.write, spares, flows))
+        pairs = zip(spares, some.shifts, strict=True)
+        return sum(self.read(own, 0, -by) - self.read(own) for own, by in pairs), spares
+
+    def gains(self, buffer: Value, moves: tuple[int, ...]) -> Value:
+        """By how much the vector is greater at the target of each of some moves."""
+        here = self.read(buffer)
+        if self.links.table is not None:
+            return here[self.links.only(moves).table] - here
+        return jnp.stack([self.read(buffer, 0, self.links.shifts[move]) - here for move in moves])
+
     def backwards(self, buffer: Value) -> Value:
         """The transpose of P times y."""
         parts = [row * there for row, there in zip(self.rows, self.ahead(buffer), strict=True)]
@@ -64,6 +83,10 @@ class Powers:
 
     def no_slopes(self) -> tuple[Value, ...]:
         return tuple(jnp.zeros((*row.shape[:-1], self.blocks * self.block)) for row in self.rows)
+
+    def joined(self, slopes: tuple[Value, ...]) -> Value:
+        """In the shape of `moves`."""
+        return jnp.stack(slopes)[..., : self.links.size].reshape(-1, self.links.size)
 
     def with_slopes(self, slopes: tuple[Value, ...], slot: Value, *sides: tuple) -> tuple:
         """Adds the derivative of y P u by each of `rows`, for each pair of buffers (u, y).

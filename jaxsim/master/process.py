@@ -75,6 +75,13 @@ class Process:
         return found if len(found) else np.zeros((1, found.shape[1]), int)
 
     @functools.cached_property
+    def makers(self) -> list[list[int]]:
+        """For each move, the reactions that its rate is made of."""
+        pairs = zip(self.bursts, self.longest, strict=True)
+        sizes = [[index] for (index, _), most in pairs for _ in range(most + 1)]
+        return [*self.groups.values(), *sizes]
+
+    @functools.cached_property
     def directions(self) -> np.ndarray:
         """Every change of the counts is a sum of these rows, each taken 0 or more times."""
         species = self.structure.species_index

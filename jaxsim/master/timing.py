@@ -72,6 +72,18 @@ def timing(process: Process, numbers: Numbers) -> Timing:
     return Timing(True, True) if any(behind[j] for j in in_python) else found
 
 
+def smooth_moves(process: Process, extras: dict) -> tuple[int, ...]:
+    """The moves whose rates may vary between the times that are known in advance: one at least."""
+    structure = process.structure
+    smooth = [
+        not (step.law or step.constant)
+        or timing_of(structure, extras, tuple(step.expressions())).smooth
+        for step in structure.reactions
+    ]
+    found = [move for move, own in enumerate(process.makers) if any(smooth[j] for j in own)]
+    return tuple(found) or (0,)
+
+
 def survival(name: str, formula: Expression) -> Expression | None:
     """q, if the formula is binomial(name, q)."""
     match formula:

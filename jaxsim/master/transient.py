@@ -10,7 +10,7 @@ import numpy as np
 from jaxsim.errors import SimulationError
 from jaxsim.master import growth, marching
 from jaxsim.master.events import Schedule
-from jaxsim.master.exponential import MOST_DENSE, exponential, work
+from jaxsim.master.exponential import MOST_DENSE, exponential, is_stiff_to_follow, work
 from jaxsim.master.links import summed
 from jaxsim.master.marching import Fault, Revise
 from jaxsim.master.problem import Problem
@@ -102,6 +102,18 @@ def _choose(problem: Problem, space: Space, jumps: float, gaps: int, level: bool
     return method if level else asked
 
 
+def _is_mild(process: Process, space: Space, numbers: Numbers, t0: Value, end: Value) -> bool:
+    """Whether rates that vary are far from stiff, so that nothing else need be compiled."""
+    if process.structure.events or is_traced(space, numbers, t0, end):
+        return False
+    times = np.linspace(t0, end, 9)
+    rates = (process.rates(space.counts, space.live, numbers, t)[0] for t in times)
+    fastest = [each.sum(0).max() for each in rates]
+    return not (
+        is_traced(fastest) or is_stiff_to_follow(space.links, 3 * max(fastest) * (end - t0))
+    )
+
+
 def _explain(problem: Problem, process: Process, space: Space, fault: Fault) -> str:
     status, culprit, t = int(fault.status), int(fault.culprit), float(fault.time)
     if status == marching.BAD_RATE:
@@ -142,6 +154,8 @@ def _attempt(
     rates, unsound = process.rates(space.counts, space.live, numbers, t0)
     level = not (kind.varies or process.structure.events or revise)
     method = _choose(problem, space, rates.sum(0).max() * (times[-1] - t0), len(times), level)
+    if method is None and kind.smooth and _is_mild(process, space, numbers, t0, times[-1]):
+        method = "uniformization"
     if level:
         marks = space.face, arrived, unsound
         found = _level(

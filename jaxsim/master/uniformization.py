@@ -29,10 +29,10 @@ class _Room(NamedTuple):
     tape: int  # pairs of steps between two of the last
 
 
-def _room(size: int, gaps: int, bold: bool) -> _Room:
-    slots = min(_CHECKPOINT_BYTES / (8 * size * gaps), -(-_CHECKPOINTS // gaps), 8 if bold else 96)
+def _room(size: int, gaps: int) -> _Room:
+    slots = min(_CHECKPOINT_BYTES / (8 * size * gaps), -(-_CHECKPOINTS // gaps), 96)
     slots = max(int(slots), 1)
-    return _Room(slots, 8, 8) if bold or size > 300_000 else _Room(slots, 16, 40)
+    return _Room(slots, 8, 8) if size > 300_000 else _Room(slots, 16, 40)
 
 
 class _Sum(NamedTuple):
@@ -200,8 +200,7 @@ def _backward(room: _Room, saved: tuple, cotangent: Value) -> tuple:
     last = unwind(
         functools.partial(series.marked, marks), _stride(room, pairs), pairs, undo_any, carry
     )[0]
-    d_moves = jnp.stack(last.d_rows)[..., : links.size].reshape(moves.shape)
-    return None, d_moves, last.d_p, None, None
+    return None, powers.joined(last.d_rows), last.d_p, None, None
 
 
 _summed.defvjp(_forward, _backward)
@@ -213,22 +212,11 @@ def terms(mean: Value, tail: Value, xp: Any = jnp) -> Value:
     return mean + nats / 3 + xp.sqrt(nats**2 / 9 + 2 * nats * mean)
 
 
-def _fewest_terms(mean: Value, tail: Value) -> Value:
-    """By Chernoff's bound. It is convex, so a Newton step from above stays above."""
-    many = terms(mean, tail)
-    return (many - mean - jnp.log(tail)) / jnp.log(many / mean)
-
-
-def uniformize(
-    links: Links, rates: Value, p: Value, gaps: Value, accuracy: Value, bold: bool = False
-) -> tuple:
-    """The distribution after each of the successive `gaps`, and a bound on its L1 error.
-
-    A `bold` call is one short part of a longer run.
-    """
+def uniformize(links: Links, rates: Value, p: Value, gaps: Value, accuracy: Value) -> tuple:
+    """The distribution after each of the successive `gaps`, and a bound on its L1 error."""
     fastest = lax.stop_gradient(rates.sum(0).max())
     tail = jnp.minimum(accuracy / (4 * len(gaps)), 1e-11)
-    room = _room(links.size, len(gaps), bold)
+    room = _room(links.size, len(gaps))
 
     # The scaled rates are cheaper to work out again than to keep, and the series is not.
     policy = jax.checkpoint_policies.save_only_these_names(_KEPT)
@@ -236,8 +224,7 @@ def uniformize(
     @functools.partial(jax.checkpoint, policy=policy, prevent_cse=False)
     def cross(p: Value, gap: Value) -> tuple[Value, tuple]:
         mean = lax.stop_gradient(jnp.maximum(fastest * gap, 0.01))
-        # Spare terms reach states far out, which a likelihood may read; so do many short parts.
-        pairs = ((_fewest_terms if bold else terms)(mean, tail) // 2 + 1).astype(int)
+        pairs = (terms(mean, tail) // 2 + 1).astype(int)
         p = _summed(room, links, rates * (gap / mean), p, mean, pairs)
         return p, (p, 2 * tail + 4 * _ROUNDING * pairs)
 
