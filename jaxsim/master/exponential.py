@@ -18,7 +18,6 @@ METHODS: dict[str, Callable[..., tuple]] = {
     "implicit": implicit.integrate,
 }
 MOST_DENSE = 2500
-_MAGNUS_STEPS = 1000  # a guess
 _MOST_DENSE_UNSEEN = 500  # when the rates are not known in advance
 
 
@@ -56,10 +55,10 @@ def stiff_method(links: Links, bold: bool = False) -> str:
     return "dense" if is_small else "implicit"
 
 
-def is_stiff_to_follow(links: Links, jumps: Value) -> Value:
-    """Whether Magnus steps would cost less than series, for rates that vary smoothly."""
-    each = work(links, jumps / _MAGNUS_STEPS, 1, True)[stiff_method(links, True)]
-    return 6 * _MAGNUS_STEPS * (each + 1e4) < 5 * work(links, jumps, 1)["uniformization"]
+def jumps_worth_a_stiff_step(links: Links) -> float:
+    """With rates that vary: how many jumps a series covers for the work of one Magnus step."""
+    costs = work(links, 1e4, 1, True)
+    return 6 * (costs[stiff_method(links, True)] + 1e5) / (5 * costs["uniformization"] / 1e4)
 
 
 def exponential(

@@ -12,7 +12,7 @@ import numpy as np
 from jax import lax
 
 from jaxsim.master.events import NEGLIGIBLE, Schedule
-from jaxsim.master.exponential import exponential, is_stiff_to_follow, stiff_method
+from jaxsim.master.exponential import exponential, jumps_worth_a_stiff_step, stiff_method
 from jaxsim.master.process import Numbers, Process
 from jaxsim.master.smooth import Stretch, Trial, by_magnus, by_series
 from jaxsim.master.space import Space
@@ -27,6 +27,7 @@ Revise = jax.tree_util.Partial | None
 
 BAD_RATE, TOO_MANY_STEPS = -2, -3
 MOST_STEPS = 1_000_000
+FEWEST_STIFF = 100  # Magnus steps: a run that costs less than these does not try them
 
 
 class Fault(NamedTuple):
@@ -53,6 +54,7 @@ class _March(NamedTuple):
     queued: Any
     due: Value  # the next known time
     wish: Value  # the length of the next adaptive step
+    retry: Value  # when next to try a step long enough for the stiff method
     error: Value
     steps: Value
     fault: Fault
@@ -91,7 +93,23 @@ class _Marcher:
             t=jnp.where(stop >= s.t, stop, s.t), p=p[0], error=s.error + error[0], fault=fault
         )
 
-    def _trial(self, stretch: Stretch, p: Value) -> Trial:
+    def _planned(self, s: _March) -> tuple[_March, Value]:
+        """And the length from which a Magnus step pays. Series stay shorter, so now and then the
+        step is made that long, to see if the rates allow it."""
+        if self.method is not None:
+            return s, jnp.inf
+        values, extras, t = lax.stop_gradient((s.values, self.extras, s.t))
+        fastest = self._rates(Numbers(values, extras), beyond(t))[0].sum(0).max()
+        length = jumps_worth_a_stiff_step(self.space.links) / fastest
+        length = jnp.where(FEWEST_STIFF * length < self.end - self.t0, length, jnp.inf)
+        tries = (t >= s.retry) & (s.wish < length) & jnp.isfinite(length)
+        wish, retry = (
+            jnp.where(tries, 2 * length, s.wish),
+            jnp.where(tries, t + 4 * length, s.retry),
+        )
+        return s._replace(wish=wish, retry=retry), length
+
+    def _trial(self, stretch: Stretch, p: Value, is_stiff: Value) -> Trial:
         links = self.space.links
         series = functools.partial(by_series, smooth_moves(self.process, dict(self.extras)))
         if self.method == "uniformization":
@@ -99,8 +117,6 @@ class _Marcher:
         magnus = functools.partial(by_magnus, self.method or stiff_method(links, True))
         if self.method is not None:
             return magnus(stretch, p)
-        rates, _ = self._rates(*lax.stop_gradient((stretch.numbers, stretch.first)))
-        is_stiff = is_stiff_to_follow(links, rates.sum(0).max() * (self.end - self.t0))
 
         # Under vmap both branches run, so the one that is not wanted is given no time to cover.
         def branch(step: Any, wanted: Value) -> Trial:
@@ -110,6 +126,7 @@ class _Marcher:
         return lax.cond(is_stiff, lambda: stiff(is_stiff), lambda: branch(series, ~is_stiff))
 
     def smooth_step(self, s: _March, stop: Value) -> _March:
+        s, worthwhile = self._planned(s)
         end = jnp.where(
             s.t + 1.05 * s.wish >= stop, jnp.where(stop >= s.t, stop, s.t), s.t + s.wish
         )
@@ -122,7 +139,7 @@ class _Marcher:
         held = {name: x(middle) if isinstance(x, Steps) else x for name, x in self.extras.items()}
         numbers, first = Numbers(s.values, held), s.t + inset
         stretch = Stretch(self.process, self.space, numbers, first, end - inset, length, allowed)
-        trial, h = self._trial(stretch, s.p), lax.stop_gradient(length)
+        trial, h = self._trial(stretch, s.p, length > worthwhile), lax.stop_gradient(length)
         good = trial.good | (h <= 8 * inset)
         wish = h * trial.factor
         wish = jnp.where(good & (end >= stop), jnp.maximum(wish, s.wish), wish)
@@ -184,6 +201,6 @@ def march(
     wish = lax.stop_gradient(times[-1] - t0) / 256 + 1e-100
     queued, zero = marcher.schedule.start(numbers.values, t0), jnp.float64(0)
     fine = fault_at(p, False, t0, numbers.values)
-    first = _March(t0, p, numbers.values, queued, t0, wish, zero, jnp.int64(0), fine)
+    first = _March(t0, p, numbers.values, queued, t0, wish, t0, zero, jnp.int64(0), fine)
     last, (saved, errors, values) = lax.scan(reach, first, (jnp.arange(len(times)), times))
     return saved, lax.stop_gradient(errors), values, last.fault

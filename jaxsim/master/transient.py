@@ -10,7 +10,7 @@ import numpy as np
 from jaxsim.errors import SimulationError
 from jaxsim.master import growth, marching
 from jaxsim.master.events import Schedule
-from jaxsim.master.exponential import MOST_DENSE, exponential, is_stiff_to_follow, work
+from jaxsim.master.exponential import MOST_DENSE, exponential, jumps_worth_a_stiff_step, work
 from jaxsim.master.links import summed
 from jaxsim.master.marching import Fault, Revise
 from jaxsim.master.problem import Problem
@@ -109,9 +109,8 @@ def _is_mild(process: Process, space: Space, numbers: Numbers, t0: Value, end: V
     times = np.linspace(t0, end, 9)
     rates = (process.rates(space.counts, space.live, numbers, t)[0] for t in times)
     fastest = [each.sum(0).max() for each in rates]
-    return not (
-        is_traced(fastest) or is_stiff_to_follow(space.links, 3 * max(fastest) * (end - t0))
-    )
+    most = marching.FEWEST_STIFF * jumps_worth_a_stiff_step(space.links)
+    return not is_traced(fastest) and max(fastest) * (end - t0) < most
 
 
 def _explain(problem: Problem, process: Process, space: Space, fault: Fault) -> str:
