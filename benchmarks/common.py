@@ -8,6 +8,8 @@ from pathlib import Path
 import jax
 import numpy as np
 
+from jaxsim.network.expression import show
+
 
 def use_threads(count):
     os.environ["JAXSIM_THREADS"] = str(count)
@@ -40,14 +42,14 @@ def seconds_a_call(call, budget=0.25):
 
 
 def mass_action(net):
-    """(constant, reactants, products) for each reaction, with repeated names for stoichiometry."""
+    """(constant or law, reactants, products) for each, with repeated names for stoichiometry."""
     scope = net.scope(net.amounts)
     for step in net.reactions:
         sides = (
             [name for name, count in side for _ in range(int(count))]
             for side in (step.reactants, step.products)
         )
-        yield float(scope.number(step.constant)), *sides
+        yield float(scope.number(step.constant)) if step.constant else show(step.law), *sides
 
 
 def rebop_seconds(net, end, budget=0.25):
@@ -61,7 +63,7 @@ def rebop_seconds(net, end, budget=0.25):
     return min(
         seconds_a_call(
             lambda seed, sparse=sparse: model.gillespie.run(
-                end, 100, params={}, seed=seed, sparse=sparse, var_names=None
+                end, 100, params=dict(net.params), seed=seed, sparse=sparse, var_names=None
             ),
             budget,
         )
@@ -73,7 +75,8 @@ def bngsim_paths(path):
     """A function from an end time and a seed to one of bngsim's SSA results."""
     import bngsim
 
-    model = bngsim.Model.from_net(str(path))
+    read = bngsim.Model.from_net if Path(path).suffix == ".net" else bngsim.Model.from_sbml
+    model = read(str(path))
     simulator = bngsim.Simulator(model, method="ssa")
 
     def run(end, seed):
@@ -81,6 +84,15 @@ def bngsim_paths(path):
         return simulator.run((0, end), 101, seed=seed)
 
     return run
+
+
+def bngsim_seconds(net, end, budget=0.25):
+    """A path with 101 saved times."""
+    with tempfile.TemporaryDirectory() as folder:
+        net.to_sbml(Path(folder) / "model.xml")
+        run = bngsim_paths(Path(folder) / "model.xml")
+    run(end / 100, 0)
+    return seconds_a_call(lambda seed: run(end, seed), budget)
 
 
 def gillespy2_tau_seconds(net, end):

@@ -1,31 +1,32 @@
-"""Firings a second of the exact methods as a network grows: where the default changes.
+"""The exact methods as a network grows, against the better of rebop and bngsim.
 
 python benchmarks/crossover.py
 """
 
-from common import firing_rate, rebop_seconds, timed, use_threads
-from workloads import ring
+from common import bngsim_seconds, rebop_seconds, timed, use_threads
+from workloads import gene_ring, ring
 
 import jaxsim as js
 
-METHODS = js.Direct(), js.Rejection(), js.NextReaction()
 
+def row(net, method=None, n=128):
+    end = 1800 / len(net.reactions)
 
-def row(size):
-    net, end = ring(size), 600 / size
-    cells = []
-    for method in METHODS:
+    def run(end):
+        return js.simulate(net, end, n=n, seed=0, method=method, save=["X0"])
 
-        def run(n=128, method=method):
-            return js.simulate(net, end, n=n, seed=0, method=method, save=["X0"])
-
-        first = timed(lambda: run(16))[1]
-        cells.append(f"{firing_rate(run, 2):9.2g} ({first:4.1f} s)")
-    return *cells, f"{run().firings.mean() / rebop_seconds(net, end, 0.1):9.2g}"
+    first = timed(lambda: run(end / 1000))[1]
+    result, seconds = timed(lambda: run(end))
+    peers = [peer(net, end, 0.1) * n / seconds for peer in (rebop_seconds, bngsim_seconds)]
+    return len(net.reactions), repr(result.method), result.firings.sum() / seconds, *peers, first
 
 
 if __name__ == "__main__":
     use_threads(1)
-    print("reactions", *(f"{method!r:>18}" for method in METHODS), "    rebop   (first call)")
-    for size in (12, 20, 30, 40, 60, 100, 333):
-        print(f"{3 * size:9}", *row(size), flush=True)
+    for make, each in (ring, 3), (gene_ring, 2):
+        print(
+            f"{make.__name__}\nreactions  method       firings/s  x rebop  x bngsim  first call, s"
+        )
+        for reactions in (10, 30, 100, 300, 1000):
+            cells = row(make(round(reactions / each)))
+            print("{:9}  {:12}{:10.2g}{:9.1f}{:10.1f}{:15.1f}".format(*cells), flush=True)

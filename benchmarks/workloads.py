@@ -16,6 +16,16 @@ def ring(size):
     return js.Network(lines, initial={x(i): 20 for i in range(size)})
 
 
+def gene_ring(size):
+    """Two reactions a species: a Hill law represses the next, and an enzyme degrades each."""
+    lines = [
+        f"0 -> X{i} ; v/(1 + (X{(i - 1) % size}/K)^n)\nX{i} -> 0 ; w*X{i}/(Km + X{i})"
+        for i in range(size)
+    ]
+    params = {"v": 40, "K": 20, "n": 2, "w": 60, "Km": 40}
+    return js.Network(lines, params, {f"X{i}": 20 for i in range(size)})
+
+
 TOGGLE = js.Network(
     """
     Dx -> Dx + X     @ g

@@ -18,6 +18,7 @@ from jaxsim.ensemble.stops import snapped
 from jaxsim.errors import ModelError
 from jaxsim.lockstep.random import key_for, key_words
 from jaxsim.methods import Direct, Rejection
+from jaxsim.methods.direct import unrolled_cost
 from jaxsim.methods.method import Method
 from jaxsim.methods.system import System, tree_shape
 from jaxsim.network import Interpolated, Network, Steps
@@ -40,7 +41,7 @@ from jaxsim.results.result import Origin, Sweep
 from jaxsim.results.room import check_room
 
 # Measured by benchmarks/crossover.py: above this, the direct method's lanes lose to rejection.
-MOST_FOR_DIRECT = 160
+MOST_FOR_DIRECT = 200  # mass-action reactions, or their worth in other laws
 
 
 class Options(TypedDict, total=False):
@@ -85,7 +86,7 @@ def end_time(value: Any, name: str) -> Value:
 
 def default_method(network: Network) -> Method:
     structure = network.structure
-    small = len(structure.reactions) <= MOST_FOR_DIRECT and not Direct().is_tabled(structure)
+    small = not Direct().is_tabled(structure) and unrolled_cost(structure) <= MOST_FOR_DIRECT
     # All of from_arrays' propensities come at once, so there is nothing to gain by picking some.
     return Direct() if small or structure.function else Rejection()
 

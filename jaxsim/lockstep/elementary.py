@@ -110,7 +110,7 @@ def log1p(x: Scalar) -> Scalar:
 def power(x: Scalar, y: Scalar) -> Scalar:
     whole = jnp.floor(y) == y
 
-    def by_squaring() -> Scalar:  # exact where the result is, and quick for Hill exponents
+    def by_squaring() -> Scalar:  # exact where the result is
         def step(carry: tuple[Scalar, ...]) -> tuple[Scalar, ...]:
             result, square, rest = carry
             half = jnp.floor(rest * 0.5)
@@ -124,7 +124,14 @@ def power(x: Scalar, y: Scalar) -> Scalar:
         size = jnp.where((x < 0) & (x > -np.inf) & ~whole, np.nan, size)
         return jnp.where(odd, _with_sign(size, x), size)
 
-    return lax.cond(whole & (y >= 0) & (y <= 64), by_squaring, by_logarithm)
+    def any_power(_: Scalar) -> Scalar:
+        return lax.cond(whole & (y >= 0) & (y <= 64), by_squaring, by_logarithm)
+
+    # A Hill exponent is small and whole, and fixed for a chain: so are its three bits.
+    rest = jnp.where(y >= 4, y - 4, y)
+    low = jnp.where((rest == 1) | (rest == 3), x, 1.0) * jnp.where(rest >= 2, x * x, 1.0)
+    quick = low * jnp.where(y >= 4, (x * x) * (x * x), 1.0)
+    return lax.cond(~(whole & (y >= 0) & (y < 8)), any_power, lambda same: same, quick)
 
 
 @functools.cache

@@ -1,6 +1,7 @@
 """Gillespie's direct method."""
 
 import dataclasses
+import functools
 import itertools
 import math
 
@@ -13,11 +14,13 @@ from jaxsim.methods.firing import Chosen, change_tables, index_of
 from jaxsim.methods.kinetics import Kinetics, is_valid
 from jaxsim.methods.method import Exact, Proposal, Scratch
 from jaxsim.methods.system import Position, System, for_each_affected
+from jaxsim.network.expression import Call
 from jaxsim.network.structure import Structure
 from jaxsim.results.storage import storable
 
 MOST_UNROLLED = 400  # species, parameters or reactions
 _MOST_FLAT = 40  # reactions that are searched one by one
+_COSTLY = frozenset({"pow", "hill", "repress", "exp", "log", "tanh"})
 _TREE = Buffer("sums")  # node i is the sum of nodes 2i and 2i + 1; the leaves are the propensities
 
 
@@ -33,6 +36,14 @@ def _leaf(kinetics: Kinetics, j: Scalar) -> Scalar:
 def _add_children(node: Scalar) -> None:
     left, right = _TREE.read(2 * node, 2)
     _TREE[node] = left + right
+
+
+@functools.lru_cache(maxsize=64)
+def unrolled_cost(structure: Structure) -> int:
+    """What working out every propensity costs, in mass-action reactions."""
+    laws = [step.law for step in structure.reactions if step.law is not None]
+    calls = [node.function for node in structure.nodes(laws) if isinstance(node, Call)]
+    return len(structure.reactions) + len(laws) + 5 * sum(name in _COSTLY for name in calls)
 
 
 def _groups(system: System) -> list[range]:
@@ -83,7 +94,9 @@ class Direct(Exact):
         return {} if system.tabled or len(_groups(system)) == 1 else change_tables(system)
 
     def vectors(self, system: System) -> int:
-        return 0 if system.tabled else 4 if system.reaction_count <= _MOST_FLAT else 1
+        if system.tabled or system.reaction_count > _MOST_FLAT:
+            return 0 if system.tabled else 1
+        return 4 if unrolled_cost(system.structure) <= _MOST_FLAT else 2
 
     def keeps_proposals(self, system: System) -> bool:
         return True
