@@ -1,0 +1,153 @@
+"""Coupled finite differences (Anderson, 2012): two copies of a network, with nearby parameters.
+
+Each reaction fires in both copies at the lower of their two rates, and in one alone at the rest of
+its rate. Each copy has its exact law, and they stay together as long as they can.
+"""
+
+import dataclasses
+import functools
+from collections.abc import Mapping
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+
+from jaxsim.errors import ModelError
+from jaxsim.inference.gradients.copies import Borrowed, is_python
+from jaxsim.inference.gradients.knobs import Arrays
+from jaxsim.lockstep import select, when
+from jaxsim.methods import Direct
+from jaxsim.methods.firing import Chosen, fire, index_of
+from jaxsim.methods.kinetics import Kinetics
+from jaxsim.methods.method import Proposal
+from jaxsim.methods.system import Position, System
+from jaxsim.methods.tables import _whole_law
+from jaxsim.network.expression import ZERO, Expression, Symbol, call, substitute
+from jaxsim.network.functions import Value, array_module, evaluate
+from jaxsim.network.reaction import Step
+from jaxsim.network.structure import Structure
+
+MARK = "'"  # ends the second copy's names
+
+
+def _shares(a: Expression, b: Expression) -> list[Expression]:
+    """The rates of firing in both copies, in the first alone, and in the second alone."""
+    excesses = (call("max", call("add", x, call("neg", y)), ZERO) for x, y in ((a, b), (b, a)))
+    return [call("min", a, b), *excesses]
+
+
+@dataclasses.dataclass(frozen=True)
+class _PythonShare:
+    structure: Structure
+    index: int
+    share: int
+
+    def __call__(self, x: Mapping[str, Value], p: Mapping[str, Value], t: Value) -> Value:
+        rates = {mark: Borrowed(self.structure, self.index, mark)(x, p, t) for mark in ("", MARK)}
+        return evaluate(_shares(Symbol(""), Symbol(MARK))[self.share], rates.__getitem__, t)
+
+
+def _doubled_structure(structure: Structure) -> Structure:
+    renamed = {name: name + MARK for name in structure.names}
+    symbols = {name: Symbol(other) for name, other in renamed.items()}
+    marked = functools.partial(substitute, meanings=symbols)
+
+    def twin(step: Step) -> Step:
+        step = step.map(marked)
+        sides = {side: getattr(step, side) for side in ("reactants", "products", "bursts")}
+        return step._replace(
+            **{side: tuple((renamed[name], by) for name, by in own) for side, own in sides.items()}
+        )
+
+    def shared_out(share: int, j: int, step: Step) -> Step:
+        own = (twin(step) if share == 2 else step)._replace(constant=None)
+        if is_python(step):
+            return own._replace(function=_PythonShare(structure, j, share))
+        law = _whole_law(step, fractional=False)
+        return own._replace(law=_shares(law, marked(law))[share])
+
+    def both(definitions: Any) -> Any:
+        return (*definitions, *((renamed[name], marked(tree)) for name, tree in definitions))
+
+    return Structure(
+        species=_twice(structure.species),
+        params=_twice(structure.params),
+        reactions=tuple(
+            shared_out(share, *pair)
+            for share in range(3)
+            for pair in enumerate(structure.reactions)
+        ),
+        observables=both(structure.observables),
+        events=(*structure.events, *(event.map(marked, renamed) for event in structure.events)),
+        unlisted=both(structure.unlisted),
+    )
+
+
+def _twice(names: tuple[str, ...]) -> tuple[str, ...]:
+    return (*names, *(name + MARK for name in names))
+
+
+@functools.lru_cache(maxsize=64)
+def doubled(system: System) -> System:
+    structure = _doubled_structure(system.structure)
+    return dataclasses.replace(
+        system,
+        structure=structure,
+        stepped=_twice(system.stepped),
+        smooth=_twice(system.smooth),
+        trees=(*system.trees, *(own._replace(name=own.name + MARK) for own in system.trees)),
+        tabled=Direct().is_tabled(structure),
+    )
+
+
+def doubled_inputs(system: System, first: Arrays, second: Arrays) -> Arrays:
+    """The inputs of `doubled(system)`, from those of its two copies."""
+    if "resumed.pending" in first and first["resumed.pending"].shape[-1] > 1:
+        raise ModelError(
+            "The coupled estimator cannot go on from a run with delayed reactions under way. "
+            "Start it from the beginning, or use the score."
+        )
+
+    def joined(*parts: Value) -> Value:
+        xp, lead = array_module(*parts), np.broadcast_shapes(*(x.shape[:2] for x in parts))
+        return xp.concatenate([xp.broadcast_to(x, (*lead, x.shape[2])) for x in parts], -1)
+
+    found = first | {name: joined(first[name], second[name]) for name in ("values", "amounts")}
+    stepped, smooth = len(system.stepped), len(system.smooth)
+    groups = range(stepped), range(stepped, stepped + smooth)
+    courses = [own[f"input.{k}"] for group in groups for own in (first, second) for k in group]
+    found |= {f"input.{k}": course for k, course in enumerate(courses)}
+    if system.trees:
+        found["trees"] = joined(first["trees"][..., :-1], second["trees"])
+    if system.structure.events:
+        found["resumed.events"] = joined(first["resumed.events"], second["resumed.events"][..., 1:])
+    # A firing that an earlier run had drawn is not the pair's next.
+    found["resumed"] = joined(
+        first["span"][..., :1], np.zeros((1, 1, 1)), first["resumed"][..., 2:]
+    )
+    return found
+
+
+@dataclasses.dataclass(frozen=True)
+class Paired(Direct):
+    """For `doubled(system)`: the second copy repeats a shared firing, with the same draws."""
+
+    def propose(self, kinetics: Kinetics, position: Position) -> Proposal:
+        return super().propose(kinetics, position)._replace(note=position.firings)
+
+    def commit(self, kinetics: Kinetics, position: Position, proposal: Proposal) -> Position:
+        system, reaction, commit = kinetics.system, proposal.reaction, super().commit
+        count = system.reaction_count // 3
+        shared = (position.firings > proposal.note) & (index_of(reaction) < count)
+        if isinstance(reaction, Chosen):
+            twin = Chosen((np.True_,) * (2 * count) + reaction.masks[: count - 1])
+        else:
+            twin = jnp.where(shared, reaction + 2 * count, reaction)
+        again = position._replace(stream=select(shared, proposal.stream, position.stream))
+        moved = fire(system, kinetics.setting, again, twin, shared)
+        moved = commit(kinetics, moved._replace(firings=position.firings), proposal)
+        if not system.tabled:
+            return moved
+        return when(
+            shared, lambda own: commit(kinetics, own, proposal._replace(reaction=twin)), moved
+        )

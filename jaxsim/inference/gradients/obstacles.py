@@ -1,0 +1,172 @@
+"""What each estimator cannot see, so that it is refused by name and never given as 0."""
+
+import functools
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from typing import Any, NamedTuple, NoReturn
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxsim.errors import ModelError, abridge
+from jaxsim.inference.gradients.calculus import Flow, flows
+from jaxsim.lockstep.unstable import opened
+from jaxsim.methods.laws import plain_constant
+from jaxsim.methods.system import System
+from jaxsim.network import Network
+from jaxsim.network.expression import TIME, Call, Expression, Symbol
+from jaxsim.network.functions import RANDOM
+from jaxsim.network.inputs import is_traced
+from jaxsim.network.rates import Scope
+from jaxsim.network.structure import Structure
+
+COUPLED = "Use estimator='coupled', which can."
+_NONE = "Compare runs at two of its values instead."
+
+
+class Obstacle(NamedTuple):
+    names: Collection[str]
+    role: str  # completes "it ..."
+    for_coupled: bool  # whether finite differences are no help either
+
+
+def names_read(structure: Structure, *formulas: Expression | None) -> set[str]:
+    """The species and parameters that formulas read, through any observables."""
+    leaves = (leaf for formula in formulas if formula for leaf in structure.leaves(formula))
+    return {leaf.name for leaf in leaves if isinstance(leaf, Symbol)}
+
+
+def traced_flows(system: System, formulas: Any) -> list[Flow]:
+    """How each of `formulas(scope)` depends on the model's names and on TIME."""
+    structure, zero = system.structure, np.float64(0)
+    numbers: dict[str, Any] = dict.fromkeys((*structure.species, *structure.params), zero)
+    numbers |= {own.name: own.tree.unflatten(map(np.zeros, own.shapes)) for own in system.trees}
+
+    def worked_out(numbers: dict[str, Any], t: Any) -> list[Any]:
+        amounts = [numbers[name] for name in structure.species]
+        scope = Scope(structure, amounts, (), numbers, t)
+        return [jnp.asarray(value, float) for value in formulas(scope)]
+
+    closed = jax.make_jaxpr(worked_out)(numbers, zero)
+    if is_traced(opened(closed)[1]):
+        raise ModelError(
+            "A propensity function closes over a traced value, which js.expect cannot follow. "
+            "Make it a parameter (a pytree will do), and read it from p."
+        )
+    labels = [name for name in sorted(numbers) for _ in jax.tree.leaves(numbers[name])]
+    smooth = set(system.smooth)
+
+    def timed(labels: Any) -> Any:
+        return labels | {TIME} if labels & smooth else labels
+
+    found = flows(closed, [*labels, TIME])
+    return [Flow(flow.smooth, frozenset(map(timed, flow.jumps))) for flow in found]
+
+
+@functools.lru_cache(maxsize=64)
+def law_flows(system: System) -> dict[int, Flow]:
+    """For each reaction that is more than mass action with a plain constant."""
+    structure = system.structure
+    steps = {
+        j: step for j, step in enumerate(structure.reactions) if not plain_constant(step, structure)
+    }
+    found = traced_flows(system, lambda scope: [scope.flux(step, j) for j, step in steps.items()])
+    return dict(zip(steps, found, strict=True))
+
+
+def _jumps_in(flow: Flow, place: str) -> Iterator[Obstacle]:
+    for deciding in flow.jumps:
+        if TIME in deciding:
+            yield Obstacle(deciding, f"sets a time at which {place} switches", False)
+        else:  # between whole counts a threshold changes nothing, so any other effect is all
+            yield Obstacle(deciding - flow.smooth, f"is a threshold in {place}", True)
+
+
+def _in_reactions(system: System) -> Iterator[Obstacle]:
+    structure = system.structure
+    for j, flow in law_flows(system).items():
+        yield from _jumps_in(flow, f"'{structure.reactions[j]}'")
+    for step in structure.reactions:
+        means = [mean for _, mean in step.bursts]
+        if step.delay is not None:
+            yield Obstacle(names_read(structure, step.delay), f"is a delay in '{step}'", False)
+        if means and (step.delay is not None or len(dict(step.bursts)) < len(means)):
+            role = f"sizes a delayed or repeated burst in '{step}'"
+            yield Obstacle(names_read(structure, *means), role, False)
+        for flow in _formula_flows(system, means):
+            yield from _jumps_in(flow, f"'{step}'")
+
+
+def _formula_flows(system: System, formulas: list[Expression]) -> list[Flow]:
+    return traced_flows(system, lambda scope: map(scope.number, formulas)) if formulas else []
+
+
+def _in_events(system: System) -> Iterator[Obstacle]:
+    structure, inputs = system.structure, {*system.stepped, *system.smooth}
+    for event in structure.events:
+        timing = names_read(structure, event.at, event.every, event.delay)
+        yield Obstacle(timing, f"is an event time in {event!r}", False)
+        conditions = [formula for formula in (event.when, event.priority) if formula is not None]
+        for flow in _formula_flows(system, conditions):
+            yield from _jumps_in(Flow(jumps=flow.jumps | {flow.smooth}), repr(event))
+        for target, formula in (*event.set, *event.scales):
+            read, nodes = names_read(structure, formula), structure.nodes([formula])
+            draws = [node for node in nodes if type(node) is Call and node.function in RANDOM]
+            if draws:
+                yield Obstacle(read, f"is in a random assignment of {event!r}", False)
+            elif target in structure.species_index:
+                yield Obstacle(read, f"sets a count, a whole number, in {event!r}", True)
+            else:
+                yield from _jumps_in(_formula_flows(system, [formula])[0], repr(event))
+                yield Obstacle(read & inputs, f"is an input that {event!r} reads", False)
+            if event.delay is not None and event.values_at_trigger:
+                yield Obstacle({target, *read}, f"is kept waiting by {event!r}", False)
+
+
+@functools.lru_cache(maxsize=64)
+def _obstacles(system: System) -> list[Obstacle]:
+    return [own for own in (*_in_reactions(system), *_in_events(system)) if own.names]
+
+
+def refuse(name: str, role: str, estimator: str, remedy: str) -> NoReturn:
+    raise ModelError(f"The {estimator} estimator cannot see {name!r}: it {role}. {remedy}")
+
+
+def check_seen(
+    network: Network,
+    system: System,
+    reach: Mapping[str, Iterable[str]],
+    estimator: str,
+    otherwise: str,
+) -> None:
+    """`reach` maps each differentiated parameter to those that move with it, itself included."""
+    starts = [
+        Obstacle(names_read(network.structure, formula), f"sets the initial {name}", True)
+        for name, formula in network.assigned
+        if name in network.structure.species_index
+    ]
+    found = [*starts, *_obstacles(system)]
+    for name, moving in reach.items():
+        met = [own for own in found if any(part in own.names for part in moving)]
+        if hard := [own for own in met if own.for_coupled]:
+            refuse(name, hard[0].role, estimator, f"{_NONE} {otherwise}")
+        if met and estimator != "coupled":
+            refuse(name, met[0].role, estimator, f"{COUPLED} {otherwise}")
+
+
+def check_smooth(system: System) -> None:
+    """Refuses a model in which a slightly different path can have a very different future."""
+    structure = system.structure
+    species, found = set(structure.species), []
+    for j, flow in law_flows(system).items():
+        if deciding := sorted(flow.deciding & species):
+            found.append(f"'{structure.reactions[j]}', which jumps with {abridge(deciding)}")
+    found += [f"the delay of '{structure.reactions[j]}'" for j in system.delayed]
+    for event in structure.events:
+        if species & (names_read(structure, *event.expressions()) | dict(event.set).keys()):
+            found.append(f"{event!r}, which reads or sets a count")
+    for cause in found:
+        raise ModelError(
+            f"The pathwise estimator cannot follow a path through {cause}. "
+            "Leave out method= and estimator=, for the score of exact paths."
+        )

@@ -1,0 +1,83 @@
+"""A user's function of one path: what it reads, and its values for every chain."""
+
+import dataclasses
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxsim.ensemble.readout import Column, Readout, columns_for
+from jaxsim.ensemble.study import Study
+from jaxsim.errors import ModelError
+from jaxsim.inference.gradients.calculus import flows, joined
+from jaxsim.inference.gradients.knobs import Arrays
+from jaxsim.inference.readings import Readings
+from jaxsim.network.functions import Value
+
+
+class Path(Readings):
+    """`path["P"]` has one value for each of `path.times`. So has `path["max(P)"]`."""
+
+    def __init__(self, study: Study, read: Callable[[str], Value]) -> None:
+        super().__init__(study.network.structure, read)
+        self.times = study.times
+
+    def __getitem__(self, name: str) -> Value:
+        return self._read(name)
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class PathFunction:
+    """`call(paths, *captured)`, where `captured` are the traced values that it closed over."""
+
+    call: Callable[..., Any]
+    columns: tuple[Column, ...]
+    example: Arrays
+
+    def each(self, paths: Mapping[str, Value], captured: Any, chains: tuple[int, ...]) -> Any:
+        """A pytree of arrays, each (points, chains, ...)."""
+
+        def one(path: Arrays, _: Value) -> Any:
+            return self.call(path, *captured)
+
+        return jax.vmap(jax.vmap(one))(dict(paths), np.empty((*chains, 0)))
+
+    def check_smooth(self, captured: Any) -> None:
+        closed = jax.make_jaxpr(lambda path: self.call(path, *captured))(self.example)
+        for name in sorted(joined(flows(closed, sorted(self.example))).deciding):
+            raise ModelError(
+                f"f compares or rounds path[{name!r}], and the pathwise estimator would miss that "
+                "jump. Smooth it (jax.nn.sigmoid), or leave out method= and estimator=."
+            )
+
+
+def traced(f: Any, study: Study) -> tuple[PathFunction, list[Value]]:
+    """Only the names that `f` reads are saved."""
+    if not callable(f):
+        raise ModelError('f must be a function of one path, such as lambda path: path["P"][-1].')
+    readout, times = Readout(study.system(), ()), study.times.shape[-1]
+    columns: dict[str, Column] = {}
+    example: Arrays = {}
+
+    def note(name: str) -> Value:
+        (columns[name],) = columns_for(study.network, [name])
+        example[name] = np.zeros(times, np.int64 if readout.is_count(columns[name]) else float)
+        return jnp.asarray(example[name])
+
+    def value(read: Callable[[str], Value]) -> Any:
+        result = f(Path(study, read))
+        if result is None:
+            raise ModelError("f returned None. It must return a number, an array or a pytree.")
+        return jax.tree.map(lambda leaf: jnp.asarray(leaf, float), result)
+
+    try:
+        jax.eval_shape(lambda: value(note))
+        call, captured = jax.closure_convert(lambda path: value(path.__getitem__), example)
+    except (jax.errors.ConcretizationTypeError, jax.errors.TracerArrayConversionError) as error:
+        raise ModelError(
+            "f is not a JAX function. Use jax.numpy in place of math or numpy, and jnp.where in "
+            "place of if."
+        ) from error
+    return PathFunction(call, tuple(columns[name] for name in sorted(columns)), example), captured
