@@ -1,5 +1,6 @@
 """Derivatives of users' functions: where they jump, and their slopes where they do not."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -11,6 +12,7 @@ from jaxsim.lockstep.unstable import Equation, Jaxpr, Literal, called_jaxpr, ope
 from jaxsim.network.functions import Value
 
 Labels = frozenset[Any]
+Rule = Callable[[Equation, list[Value]], Any]
 _STEPPED = frozenset({"floor", "ceil", "round", "sign"})
 # These compare their argument with something, yet have no jump.
 _CONTINUOUS = frozenset(
@@ -81,14 +83,8 @@ def pullback(function: Callable[[Any], Any], argument: Any) -> tuple[Any, Callab
 
     At a count of 0, `hill(X, K, 0.5)` and `where(X > 0, k/X, 0)` would have NaN for a derivative.
     """
-    result, transposed = jax.vjp(function, argument)
-
-    def apply(cotangent: Any) -> Any:
-        closed, shapes = jax.make_jaxpr(transposed, return_shape=True)(cotangent)
-        leaves = _with_strong_zeros(closed, jax.tree.leaves(cotangent))
-        return jax.tree.unflatten(jax.tree.structure(shapes), leaves)[0]
-
-    return result, apply
+    result, transposed = _rewritten(functools.partial(jax.vjp, function), argument, _Powers())
+    return result, lambda cotangent: _rewritten(transposed, cotangent, _with_strong_zeros)[0]
 
 
 def gradient(function: Callable[[Any], Value], argument: Any) -> tuple[Value, Any]:
@@ -97,7 +93,49 @@ def gradient(function: Callable[[Any], Value], argument: Any) -> tuple[Value, An
     return value, back(np.float64(1))
 
 
-def _with_strong_zeros(closed: Jaxpr, operands: Sequence[Value]) -> list[Value]:
+def _applied(equation: Equation, operands: list[Value]) -> Any:
+    return equation.primitive.bind(*operands, **equation.params)
+
+
+def _with_strong_zeros(equation: Equation, operands: list[Value]) -> Any:
+    name, result = equation.primitive.name, _applied(equation, operands)
+    if name not in ("mul", "div"):
+        return result
+    vanishes = (operands[0] == 0) | (operands[1] == 0) if name == "mul" else operands[0] == 0
+    return jnp.where(vanishes, jnp.zeros_like(result), result)
+
+
+class _Powers:
+    """Gets the x^(y - 1) of a derivative from x^y, since a power costs as much as a whole firing."""
+
+    def __init__(self) -> None:
+        self.last: tuple[Value, Value, Value] | None = None  # x, y and x^y
+        self.lowered: Value = None  # that y, less 1
+
+    def __call__(self, equation: Equation, operands: list[Value]) -> Any:
+        name, last = equation.primitive.name, self.last
+        if name == "pow" and last and operands[0] is last[0] and operands[1] is self.lowered:
+            x, y, power = last
+            at_zero = jnp.where(y == 1, 1.0, jnp.where(y > 1, 0.0, np.inf))
+            return jnp.where(x == 0, at_zero, power / x)
+        result = _applied(equation, operands)
+        if name == "pow":
+            self.last, self.lowered = (operands[0], operands[1], result), None
+        elif name == "sub" and last and operands[0] is last[1]:
+            subtracted = equation.invars[1]
+            if isinstance(subtracted, Literal) and subtracted.val == 1:
+                self.lowered = result
+        return result
+
+
+def _rewritten(function: Callable[[Any], Any], argument: Any, rule: Rule) -> Any:
+    """`function(argument)`, with each of its primitives applied by `rule`."""
+    closed, shapes = jax.make_jaxpr(function, return_shape=True)(argument)
+    leaves = _interpreted(closed, jax.tree.leaves(argument), rule)
+    return jax.tree.unflatten(jax.tree.structure(shapes), leaves)
+
+
+def _interpreted(closed: Jaxpr, operands: Sequence[Value], rule: Rule) -> list[Value]:
     jaxpr, constants = opened(closed)
     known = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*constants, *operands], strict=True))
 
@@ -105,15 +143,11 @@ def _with_strong_zeros(closed: Jaxpr, operands: Sequence[Value]) -> list[Value]:
         return var.val if isinstance(var, Literal) else known[var]
 
     for equation in jaxpr.eqns:
-        primitive, values = equation.primitive, [read(var) for var in equation.invars]
+        values = [read(var) for var in equation.invars]
         if (body := called_jaxpr(equation)) is not None:
-            results = _with_strong_zeros(body, values)
+            results = _interpreted(body, values, rule)
         else:
-            results = primitive.bind(*values, **equation.params)
-            if primitive.name in ("mul", "div"):
-                vanishes = values[0] == 0
-                vanishes |= values[1] == 0 if primitive.name == "mul" else False
-                results = jnp.where(vanishes, jnp.zeros_like(results), results)
-            results = results if primitive.multiple_results else [results]
+            results = rule(equation, values)
+            results = results if equation.primitive.multiple_results else [results]
         known.update(zip(equation.outvars, results, strict=True))
     return [read(var) for var in jaxpr.outvars]

@@ -190,7 +190,8 @@ class Score(Tracker):
             sums = self._added(sums, setting, means, weigh)
         fraction = tracked.fraction
         if fraction is not None:
-            fraction += jnp.where(fraction < 1 - _GOLDEN, _GOLDEN, _GOLDEN - 1)
+            turn = jnp.where(fraction < 1 - _GOLDEN, _GOLDEN, _GOLDEN - 1)
+            fraction = jnp.where(after.now > before.now, fraction + turn, fraction)
         return _Tracked(tracked.total, sums, fraction, tracked.held and (new, setting))
 
     def _total(self, chain: Chain, tracked: _Tracked, state: State, until: Scalar) -> Vector:
