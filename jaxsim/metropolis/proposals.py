@@ -41,7 +41,7 @@ class Proposal(NamedTuple):
 
     `log_density(y, x)` is that of proposing y from x; None means that the move is symmetric.
     With `noise="normal"`, `draw` gets standard normals shaped like x in place of a key, which
-    lets it run on the fused engine.
+    lets it run on the fused engine. Both functions also get `args`.
 
     >>> import jax.numpy as jnp
     >>> scaling = js.metropolis.Proposal(
@@ -52,6 +52,7 @@ class Proposal(NamedTuple):
     draw: Callable[..., Any]
     log_density: Callable[..., Any] | None = None
     noise: str = "key"
+    args: tuple[Any, ...] = ()
 
 
 def next_key(stream: Stream) -> tuple[Stream, Value]:
@@ -166,9 +167,9 @@ def _own(proposal: Proposal, shape: tuple[int, ...]) -> Choice:
         raise ModelError(f"A Proposal's noise is 'key' or 'normal', not {proposal.noise!r}.")
     keyed = proposal.noise == "key"
 
-    def move(noise: Value, flat: Value) -> tuple[Value, Value]:
+    def move(noise: Value, flat: Value, *args: Any) -> tuple[Value, Value]:
         x = flat.reshape(shape)
-        drawn = proposal.draw(noise if keyed else noise.reshape(shape), x)
+        drawn = proposal.draw(noise if keyed else noise.reshape(shape), x, *args)
         y, log_ratio = drawn if isinstance(drawn, tuple) and len(drawn) == 2 else (drawn, 0.0)
         y = jnp.asarray(y, float)
         if y.size != x.size:
@@ -178,12 +179,12 @@ def _own(proposal: Proposal, shape: tuple[int, ...]) -> Choice:
             )
         y = y.reshape(shape)
         if proposal.log_density is not None:
-            log_ratio = proposal.log_density(x, y) - proposal.log_density(y, x)
+            log_ratio = proposal.log_density(x, y, *args) - proposal.log_density(y, x, *args)
         return y.ravel(), jnp.sum(jnp.asarray(log_ratio, float))
 
     point = np.zeros(math.prod(shape))
     examples = example_key() if keyed else point, point
-    function, inputs = trace("proposal", move, examples, (), proposal.draw)
+    function, inputs = trace("proposal", move, examples, proposal.args, proposal[:2])
     return Choice(OwnStep(function, keyed), np.zeros(1), inputs)
 
 

@@ -1,4 +1,4 @@
-"""Posterior distributions of a network's parameters, with a likelihood or from simulations alone."""
+"""Posteriors of a network's parameters, with a likelihood or from simulations alone."""
 
 from jaxsim.inference.bayes.approximate import abc
 from jaxsim.inference.bayes.exact import posterior

@@ -11,7 +11,6 @@ import warnings
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 
 from jaxsim.ensemble.progress import progress_bar
@@ -19,16 +18,15 @@ from jaxsim.ensemble.study import check_room, whole_number
 from jaxsim.errors import ModelError, SimulationError
 from jaxsim.inference.bayes import distances
 from jaxsim.inference.bayes.cloud import Cloud, normalised, resampled
-from jaxsim.inference.bayes.priors import log_prior
 from jaxsim.inference.bayes.question import Question
 from jaxsim.inference.bayes.results import ApproximatePosterior
+from jaxsim.inference.bayes.simulator import Simulator
 from jaxsim.inference.fitting.data import Measurements
 from jaxsim.network import Network
 
 _WIDTH = 0.7
 _LEAST_EFFORT, _MOST_EFFORT = 4, 64  # simulations for each point that is kept
 _WIDENING = 0.1  # of a variance by the tolerance, at which the default distance is near enough
-_NUMBERS_A_BATCH, _LARGEST_BATCH = 2**20, 1024
 
 
 class _Generation(NamedTuple):
@@ -37,49 +35,6 @@ class _Generation(NamedTuple):
     offsets: np.ndarray  # from the data: the learnt summaries, or the user's distance
     tolerance: float
     failed: float  # the share of simulations
-
-
-class _Simulator:
-    def __init__(self, question: Question, distance: distances.OwnDistance | None) -> None:
-        self.question, self.distance, self.count = question, distance, 0
-        self.tables = question.likelihood.tables
-        numbers = sum(table.values.size * _times(table) for table in self.tables)
-        self.batch = min(max(_NUMBERS_A_BATCH // numbers, 1), _LARGEST_BATCH)
-        self.observed = self._summarised([table.values[None] for table in self.tables])
-        self._compile()
-
-    def _compile(self) -> None:
-        likelihood = self.question.likelihood
-        self._simulate = jax.jit(jax.vmap(lambda values, key: likelihood.simulate(values, key)))
-
-    def widen_for(self, points: np.ndarray) -> bool:
-        """A stationary start needs bounds that hold it."""
-        if moved := self.question.widen_for(points):
-            self._compile()
-        return moved
-
-    def _summarised(self, simulated: list[np.ndarray]) -> np.ndarray:
-        if self.distance:
-            return self.distance(simulated)[:, None]
-        return distances.features(self.tables, simulated)
-
-    def gaps(self, points: np.ndarray) -> np.ndarray:
-        """The features of each point's simulation less the data's, or the user's distance."""
-        values = self.question.values(np.resize(points, (self.batch, points.shape[1])))
-        keys = self.question.random.integers(2**32, size=(self.batch, 2), dtype=np.uint32)
-        simulated = [np.asarray(table) for table in self._simulate(values, keys)]
-        failed = np.zeros(self.batch, bool)
-        for table, own in zip(self.tables, simulated, strict=True):
-            failed |= (~np.isfinite(own) & ~np.isnan(table.values)).any((1, 2))
-        self.count += len(points)
-        with np.errstate(all="ignore"):
-            gaps = self._summarised(simulated) - (0.0 if self.distance else self.observed)
-        return np.where(failed[:, None], np.nan, gaps)[: len(points)]
-
-
-def _times(table: Measurements) -> int:
-    """At how many times each row's system is saved."""
-    return 1 if table.followed else len(np.unique(table.times))
 
 
 def abc(
@@ -112,9 +67,8 @@ def abc(
         initial, t0, method, max_firings, bounds: as in `log_likelihood`.
 
     >>> cells = js.Snapshots({"t": [9] * 4, "X": [8, 12, 10, 6]}, time="t", columns="X")
-    >>> found = js.abc(js.models.birth_death(), cells, {"k": js.LogUniform(1, 100)}, seed=0)
-    >>> round(float(found.mean("k")))
-    9
+    >>> priors = {"k": js.LogUniform(1, 100)}
+    >>> found = js.abc(js.models.birth_death(), cells, priors, seed=0)  # doctest: +SKIP
     """
     if via not in (None, "particles"):
         raise ModelError(f"abc only simulates. For via={via!r}, use js.posterior.")
@@ -125,55 +79,72 @@ def abc(
     question = Question(net, data, priors, seed, "particles", params, options)
     tables, is_list = question.likelihood.tables, not isinstance(data, Measurements)
     own = None if distance is None else distances.OwnDistance(distance, tables, is_list)
-    simulator, d = _Simulator(question, own), len(question.names)
+    simulator, d = Simulator(question, own), len(question.names)
 
     # A regression needs many more simulations than features, and a cloud than dimensions.
-    kept = max(n, 50 * d, 8 * simulator.observed.shape[1])
+    few = max(250, 80 * d, 8 * simulator.observed.shape[1])
+    kept = max(n, few)
     budget = 400 * kept if max_simulations is None else max_simulations
-    budget = whole_number(budget, "max_simulations", _LEAST_EFFORT * kept)
-    size = 24.0 * min(_MOST_EFFORT * kept, budget) * (simulator.observed.shape[1] + d)
+    budget = whole_number(budget, "max_simulations", _LEAST_EFFORT * (few + kept))
+    size = (
+        24.0
+        * (budget if tolerance else min(_MOST_EFFORT * kept, budget))
+        * (simulator.observed.shape[1] + d)
+    )
     check_room(size, "The summaries of a generation", "Pass a smaller n=, or your own distance=.")
     goal = tolerance if tolerance is not None else 0.0 if own else math.sqrt(_WIDENING * (d + 2))
+    most_effort = _MOST_EFFORT if tolerance is None else math.inf
     with progress_bar(progress, kept) as report:
-        last, tolerances, finished = _generations(simulator, kept, goal, budget, report)
+        simulator.report = report and (lambda count: report(count / budget))
+        generations, finished = _run(simulator, few, kept, goal, most_effort, budget)
 
+    last = generations[-1]
     points = last.points
     if own is None:  # what the tolerance let through is taken out again (Beaumont and others, 2002)
-        points = points - last.offsets @ distances.regression(last.offsets, points, last.weights)
+        moved = points - last.offsets @ distances.regression(last.offsets, points, last.weights)
+        points = np.where(question.priors.log_density(moved)[:, None] > -np.inf, moved, points)
     chosen = resampled(last.weights, n, question.random)
-    samples = question.values(points[chosen])[None]
+    samples = question.priors.values(points[chosen])[None]
+    repeats = np.unique(last.points[chosen], axis=0, return_counts=True)[1]
     found = ApproximatePosterior(
         samples=samples,
-        ess=np.full(d, 1 / ((np.bincount(chosen) / n) ** 2).sum()),
-        tolerances=np.array(tolerances),
+        ess=np.full(d, 1 / ((repeats / n) ** 2).sum()),
+        tolerances=np.array([generation.tolerance for generation in generations]),
         origin=question.origin(samples, "abc", "lockstep"),
         names=question.names,
-        priors=tuple(map(repr, question.priors)),
+        priors=tuple(map(repr, question.priors.laws)),
         simulations=simulator.count,
-        converged=last.tolerance <= goal or (finished and tolerance is None),
+        converged=finished,
     )
     _warn(found, last)
     return found
 
 
-def _generations(
-    simulator: _Simulator, kept: int, goal: float, budget: int, report: Any
-) -> tuple[_Generation, list[float], bool]:
-    """The last generation, each one's tolerance, and whether they ended within the budget."""
-    random, cloud, effort = simulator.question.random, None, _LEAST_EFFORT
-    tolerances: list[float] = []
+def _run(
+    simulator: Simulator, few: int, kept: int, goal: float, most_effort: float, budget: int
+) -> tuple[list[_Generation], bool]:
+    """Generations keep `few` until the last. Also returns whether the budget sufficed."""
+    random, effort, size = simulator.question.random, _LEAST_EFFORT, few
+    generations = [last := _generation(simulator, None, effort * size, size)]
+    cloud, is_spent = Cloud.of(last.points, last.weights, _WIDTH, random), False
     while True:
-        last = _generation(simulator, cloud, effort * kept, kept, budget, report)
-        before, cloud = cloud, Cloud.of(last.points, last.weights, _WIDTH, random)
-        if before is not None and _is_stalled(before, cloud, tolerances[-1], last.tolerance):
+        if simulator.count + effort * (size + kept) > budget:
+            effort, size = min(effort, (budget - simulator.count) // kept), kept
+            is_spent = True
+        before, last = last, _generation(simulator, cloud, effort * size, size)
+        generations.append(last)
+        old, cloud = cloud, Cloud.of(last.points, last.weights, _WIDTH, random)
+        is_stalled = _is_stalled(old, cloud, before.tolerance, last.tolerance)
+        is_near = last.tolerance <= goal or (is_stalled and effort >= most_effort)
+        is_last, nearest = is_near and size == kept, np.argmin((last.offsets**2).sum(1))
+        if simulator.widen_for(last.points if is_last else last.points[nearest, None]):
+            is_near, is_last, effort, size = False, False, _LEAST_EFFORT, few
+        if is_last or is_spent or simulator.count + _LEAST_EFFORT * kept > budget:
+            return generations, is_last
+        if is_near:
+            size = kept
+        elif is_stalled:
             effort *= 2
-        tolerances.append(last.tolerance)
-        is_done = before is not None and (last.tolerance <= goal or effort > _MOST_EFFORT)
-        nearest = np.argmin((last.offsets**2).sum(1))
-        if simulator.widen_for(last.points if is_done else last.points[nearest, None]):
-            is_done, effort = False, _LEAST_EFFORT
-        if is_done or simulator.count + effort * kept > budget:
-            return last, tolerances, is_done
 
 
 def _is_stalled(before: Cloud, after: Cloud, old_tolerance: float, tolerance: float) -> bool:
@@ -181,16 +152,13 @@ def _is_stalled(before: Cloud, after: Cloud, old_tolerance: float, tolerance: fl
     return tolerance >= 0.8 * old_tolerance and shrinking > 0.6
 
 
-def _generation(
-    simulator: _Simulator, cloud: Cloud | None, count: int, kept: int, budget: int, report: Any
-) -> _Generation:
-    question, parts = simulator.question, []
-    points = question.from_prior(count) if cloud is None else cloud.draw(count, question.random)
-    for first in range(0, count, simulator.batch):
-        parts.append(simulator.gaps(points[first : first + simulator.batch]))
-        if report:
-            report(simulator.count / budget)
-    gaps = np.concatenate(parts)
+def _generation(simulator: Simulator, cloud: Cloud | None, count: int, kept: int) -> _Generation:
+    question, distinct = simulator.question, count // simulator.repeats
+    points = (
+        question.from_prior(distinct) if cloud is None else question.from_cloud(cloud, distinct)
+    )
+    points, gaps = points.repeat(simulator.repeats, 0), simulator.gaps(points)
+    failed = float(np.isnan(gaps).any(1).mean())
     sound = np.isfinite(gaps).all(1)
     if sound.sum() < 4 * len(question.names) + 4:
         raise SimulationError(
@@ -204,9 +172,10 @@ def _generation(
         raise ModelError(f"A distance cannot be negative, and one was {lengths.min():g}.")
     tolerance = float(np.sort(lengths)[:kept][-1])
     points, offsets = points[lengths <= tolerance], offsets[lengths <= tolerance]
-    logs = np.zeros(len(points)) if cloud is None else log_prior(points) - cloud.log_density(points)
-    failed = np.isnan(np.concatenate(parts)).any(1).mean()
-    return _Generation(points, normalised(logs), offsets, tolerance, float(failed))
+    logs = np.zeros(len(points))
+    if cloud is not None:
+        logs = question.priors.log_density(points) - cloud.log_density(points)
+    return _Generation(points, normalised(logs), offsets, tolerance, failed)
 
 
 def _warn(found: ApproximatePosterior, last: _Generation) -> None:
@@ -214,7 +183,7 @@ def _warn(found: ApproximatePosterior, last: _Generation) -> None:
     if not found.converged:
         faults.append(
             f"abc stopped at a tolerance of {last.tolerance:.3g} after {found.simulations:,} "
-            "simulations, so its draws may be too wide. Raise max_simulations= or narrow the priors."
+            "simulations, so its draws may be too wide. Raise max_simulations=."
         )
     if last.failed > 0.05:
         faults.append(

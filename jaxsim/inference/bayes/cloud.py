@@ -6,8 +6,8 @@ from typing import Self
 
 import numpy as np
 
-_TAILS = 6  # degrees of freedom of the kernel, whose tails must outlast the prior's
-_MOST_CENTRES = 512
+TAILS = 6  # degrees of freedom of the kernel, whose tails must outlast the prior's
+_CENTRES = 256
 
 
 def normalised(log_weights: np.ndarray) -> np.ndarray:
@@ -38,26 +38,25 @@ class Cloud:
         # With few points a direction can be missed, and would never be tried again.
         missing = (weights**2).sum() ** 2 * np.diag(covariance.diagonal() + 1e-6 * points.var(0))
         covariance += missing + 1e-20 * np.eye(len(covariance))
-        count = min(len(points), _MOST_CENTRES)
-        return cls(points[resampled(weights, count, random)], covariance, width)
+        return cls(points[resampled(weights, _CENTRES, random)], covariance, width)
 
     @functools.cached_property
-    def _factor(self) -> np.ndarray:
+    def factor(self) -> np.ndarray:
         return self.width * np.linalg.cholesky(self.covariance)
 
     def draw(self, count: int, random: np.random.Generator) -> np.ndarray:
-        steps = random.normal(size=(count, len(self._factor))) @ self._factor.T
-        steps /= np.sqrt(random.chisquare(_TAILS, (count, 1)) / _TAILS)
+        steps = random.normal(size=(count, len(self.factor))) @ self.factor.T
+        steps /= np.sqrt(random.chisquare(TAILS, (count, 1)) / TAILS)
         return random.choice(self.centres, count) + steps
 
     def log_density(self, points: np.ndarray) -> np.ndarray:
         """Up to a constant."""
         from scipy.spatial.distance import cdist
 
-        own, centres = (np.linalg.solve(self._factor, x.T).T for x in (points, self.centres))
-        power = -(_TAILS + len(self._factor)) / 2
+        own, centres = (np.linalg.solve(self.factor, x.T).T for x in (points, self.centres))
+        power = -(TAILS + len(self.factor)) / 2
         kernels = (
-            (1 + cdist(block, centres, "sqeuclidean") / _TAILS) ** power
+            (1 + cdist(block, centres, "sqeuclidean") / TAILS) ** power
             for block in np.array_split(own, len(own) // 2048 + 1)
         )
         return np.log(np.concatenate([kernel.mean(1) for kernel in kernels]))

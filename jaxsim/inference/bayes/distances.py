@@ -37,7 +37,9 @@ def _of_cells(table: Measurements, values: np.ndarray, compressed: np.ndarray) -
     return found
 
 
-def _of_courses(table: Measurements, values: np.ndarray, compressed: np.ndarray) -> list[np.ndarray]:
+def _of_courses(
+    table: Measurements, values: np.ndarray, compressed: np.ndarray
+) -> list[np.ndarray]:
     """Replicates are averaged, since their order says nothing."""
     found, conditions = [], numbered(len(table), *table.conditions.values())
     order = np.lexsort((table.times, table.series))
@@ -119,7 +121,7 @@ class Columns(np.ndarray):
 
 
 class OwnDistance:
-    """A user's function of one simulation and the data: for a batch at once, if JAX can trace it."""
+    """A user's function of a simulation and the data: on whole batches, if JAX can trace it."""
 
     def __init__(self, function: Any, tables: Sequence[Measurements], is_list: bool) -> None:
         if not callable(function):

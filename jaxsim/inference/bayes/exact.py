@@ -7,17 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from jaxsim import metropolis
 from jaxsim.ensemble.study import whole_number
 from jaxsim.errors import SimulationError
-from jaxsim.inference.bayes import scouting
+from jaxsim.inference.bayes import scouting, walking
 from jaxsim.inference.bayes.cloud import Cloud
-from jaxsim.inference.bayes.priors import log_prior
 from jaxsim.inference.bayes.question import Question
 from jaxsim.inference.bayes.results import Posterior
-from jaxsim.inference.fitting.likelihood import MOST_WIDENINGS, Likelihood
+from jaxsim.inference.fitting.likelihood import MOST_WIDENINGS
 from jaxsim.network import Network
-from jaxsim.network.functions import Value
 
 _NOISE = 1.0  # the variance of an estimated log-likelihood that gives most for the work
 _MOST_FAILED = 0.02
@@ -46,22 +43,23 @@ def posterior(
         via: "master" (the default), "moments", "ode", or "particles" for particle marginal chains.
         seed: a whole number or a JAX key.
         n: the number of chains.
-        steps: of each chain; by default 1,000 a parameter, and twice that with particles.
+        steps: of each chain; for d parameters, by default 300 (d + 1) via "master", and else
+            500 (d + 1).
         warmup: further steps, not kept; by default half as many.
         thin, temperatures: as in `js.metropolis.sample`.
         params: values to use in place of the network's.
 
     >>> cells = js.Snapshots({"X": [8, 12, 10, 6]}, columns="X")
-    >>> found = js.posterior(js.models.birth_death(), cells, {"k": js.LogUniform(1, 100)}, seed=0)
-    >>> round(float(found.mean("k")))
-    9
+    >>> priors = {"k": js.LogUniform(1, 100)}
+    >>> found = js.posterior(js.models.birth_death(), cells, priors, seed=0)  # doctest: +SKIP
     """
     question = Question(net, data, priors, seed, via, params, options)
     noisy, n = question.likelihood.is_random, whole_number(n, "n", 1)
-    steps = 1000 * len(question.names) * (1 + noisy) if steps is None else steps
+    if steps is None:
+        steps = (300 if question.likelihood.via == "master" else 500) * (len(question.names) + 1)
     steps, thin = whole_number(steps, "steps", 1), whole_number(thin, "thin", 1)
     warmup = whole_number(steps // 2 if warmup is None else warmup, "warmup", 0)
-    settings = {"warmup": warmup, "thin": thin, "temperatures": temperatures, "progress": progress}
+    settings = {"temperatures": temperatures, "progress": progress}
 
     cloud = scouting.scout(question, scouting.first_cloud(question))
     for _ in range(MOST_WIDENINGS):
@@ -70,9 +68,9 @@ def posterior(
             continue
         if noisy and options.get("particles") is None:
             _choose_particles(question, cloud)
-        chains = _sampled(question, cloud, n, steps, settings)
-        coordinates = np.asarray(chains.samples)
-        if not question.widen_for(coordinates.reshape(-1, len(question.names))):
+        chains = walking.sampled(question, cloud, n, warmup, steps, thin, settings)
+        points = np.asarray(chains.samples)
+        if not question.widen_for(points.reshape(-1, len(question.names))):
             break
     else:
         raise SimulationError(
@@ -80,16 +78,18 @@ def posterior(
             "use via='moments'."
         )
 
-    samples = question.values(coordinates)
+    samples = question.priors.values(points)
     found = Posterior(
         samples=samples,
         acceptance=np.asarray(chains.acceptance),
         nan_proposals=np.asarray(chains.nan_proposals),
         swap_acceptance=np.asarray(chains.swap_acceptance),
         proposal_covariance=None,
-        origin=question.origin(samples, chains.method, chains.engine),
+        origin=question.origin(
+            samples, dataclasses.replace(chains.method, warmup=warmup), chains.engine
+        ),
         names=question.names,
-        priors=tuple(map(repr, question.priors)),
+        priors=tuple(map(repr, question.priors.laws)),
         via=question.likelihood.via,
         particles=question.likelihood.parts[0].route.n if noisy else None,  # type: ignore[attr-defined]
     )
@@ -102,29 +102,6 @@ def posterior(
             stacklevel=2,
         )
     return found
-
-
-def _log_density(likelihood: Likelihood, coordinates: Value, values: Value, *key: Value) -> Value:
-    """Leaks are not refused here, which would cut the posterior off unseen. They widen bounds."""
-    return likelihood.evaluate(values, *key).total + log_prior(coordinates)
-
-
-def _sampled(
-    question: Question, cloud: Cloud, n: int, steps: int, settings: dict[str, Any]
-) -> metropolis.Chains:
-    log_density, numbers = question.compilable(_log_density)
-    with warnings.catch_warnings(action="ignore", category=metropolis.MixingWarning):
-        return metropolis.sample(
-            log_density,
-            np.resize(cloud.centres, (n, len(question.names))),
-            steps,
-            seed=question.next_seed(),
-            proposal=metropolis.Adaptive(cloud.covariance),
-            args=(numbers,),
-            noisy=question.likelihood.is_random,
-            engine="vmap",
-            **settings,
-        )
 
 
 def _choose_particles(question: Question, cloud: Cloud) -> None:

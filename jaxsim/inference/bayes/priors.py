@@ -1,13 +1,9 @@
-"""Priors, and the coordinates that they give a sampler.
-
-A value's coordinate is the logit of its place in its prior. So coordinates have no limits, and
-their prior is always the standard logistic law.
-"""
+"""Priors, and the coordinates in which samplers move."""
 
 import math
 import numbers
 from collections.abc import Mapping
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import jax
 import numpy as np
@@ -33,6 +29,10 @@ class _Between:
             )
         self.low, self.high = map(float, ends)
 
+    def _within(self, value: Value, log_density: Value) -> Value:
+        xp = array_module(value, self.low)
+        return xp.where((value >= self.low) & (value <= self.high), log_density, -np.inf)[()]
+
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.low:g}, {self.high:g})"
 
@@ -53,8 +53,8 @@ class Uniform(_Between):
     2.5
     """
 
-    def cdf(self, value: Value) -> Value:
-        return array_module(value).clip((value - self.low) / (self.high - self.low), 0, 1)
+    def log_prob(self, value: Value) -> Value:
+        return self._within(value, -array_module(self.low).log(self.high - self.low))
 
     def icdf(self, share: Value) -> Value:
         return self.low + share * (self.high - self.low)
@@ -72,43 +72,62 @@ class LogUniform(_Between):
         if self.low <= 0:
             raise ModelError(f"LogUniform needs a positive low, not {low!r}. Or use js.Uniform.")
 
-    def cdf(self, value: Value) -> Value:
-        xp = array_module(value)
-        return xp.log(xp.clip(value, self.low, self.high) / self.low) / xp.log(self.high / self.low)
+    def log_prob(self, value: Value) -> Value:
+        xp = array_module(value, self.low)
+        return self._within(
+            value, -xp.log(xp.maximum(value, self.low) * xp.log(self.high / self.low))
+        )
 
     def icdf(self, share: Value) -> Value:
         return self.low * (self.high / self.low) ** share
 
 
-def checked(priors: Any) -> dict[str, Any]:
-    if not isinstance(priors, Mapping) or not priors:
-        raise ModelError(
-            "priors= takes a dictionary from names to priors: {'km': js.LogUniform(0.1, 100)}."
-        )
-    for name, prior in priors.items():
-        if not (hasattr(prior, "cdf") and hasattr(prior, "icdf")) or isinstance(prior, type):
+class Priors(NamedTuple):
+    """A coordinate is the log of a value that cannot be negative, or else the value itself.
+
+    Rates mostly act through products and ratios, whose ridges are straight in these coordinates.
+    Points have a last axis of parameters.
+    """
+
+    laws: tuple[Any, ...]
+    low: Value
+    high: Value
+
+    @classmethod
+    def of(cls, priors: Any) -> Self:
+        if not isinstance(priors, Mapping) or not priors:
             raise ModelError(
-                f"The prior of {name!r} is {repr(prior)[:60]}. Use js.Uniform(low, high), "
-                "js.LogUniform(low, high), or a NumPyro distribution that has cdf and icdf."
+                "priors= takes a dictionary from names to priors: {'km': js.LogUniform(0.1, 100)}."
             )
-    return dict(priors)
+        ends = []
+        for name, law in priors.items():
+            try:
+                law.log_prob(law.icdf(0.5))
+                ends.append([float(law.icdf(share)) for share in (0.0, 1.0)])
+            except (AttributeError, ImportError, NotImplementedError, TypeError):
+                raise ModelError(
+                    f"The prior of {name!r} is {repr(law)[:60]}. Use js.Uniform(low, high), "
+                    "js.LogUniform(low, high), or a NumPyro distribution that has icdf."
+                ) from None
+        return cls(tuple(priors.values()), *np.array(ends).T)
 
+    def _unclipped(self, points: Value) -> Value:
+        xp = array_module(points, self.low)
+        return xp.where(self.low >= 0, xp.exp(xp.clip(points, -700, 700)), points)
 
-def values_at(priors: list[Any], coordinates: Value) -> Value:
-    """Both have a last axis of parameters."""
-    xp = array_module(coordinates)
-    shares = xp.exp(-xp.logaddexp(0.0, -coordinates))
-    columns = [xp.asarray(prior.icdf(shares[..., i])) for i, prior in enumerate(priors)]
-    return xp.stack(columns, -1)
+    def values(self, points: Value) -> Value:
+        """A point beyond the priors gets the nearest values within, at which the model is sound."""
+        return array_module(points, self.low).clip(self._unclipped(points), self.low, self.high)
 
+    def points(self, values: np.ndarray) -> np.ndarray:
+        return np.where(self.low >= 0, np.log(np.maximum(values, 1e-300)), values)
 
-def coordinates_of(priors: list[Any], values: np.ndarray) -> np.ndarray:
-    """Values that a prior all but rules out are moved to its median."""
-    shares = np.array([float(prior.cdf(value)) for prior, value in zip(priors, values, strict=True)])
-    shares = np.where((shares > 1e-9) & (shares < 1 - 1e-9), shares, 0.5)
-    return np.log(shares / (1 - shares))
+    def quantiles(self, shares: np.ndarray) -> np.ndarray:
+        return np.stack([law.icdf(shares[..., i]) for i, law in enumerate(self.laws)], -1)
 
-
-def log_prior(coordinates: Value) -> Value:
-    xp = array_module(coordinates)
-    return -(xp.logaddexp(0.0, coordinates) + xp.logaddexp(0.0, -coordinates)).sum(-1)
+    def log_density(self, points: Value) -> Value:
+        xp, values = array_module(points, self.low), self.values(points)
+        total = sum(xp.asarray(law.log_prob(values[..., i])) for i, law in enumerate(self.laws))
+        total += xp.where(self.low >= 0, points, 0.0).sum(-1)
+        beyond = (self._unclipped(points) < self.low) | (self._unclipped(points) > self.high)
+        return xp.where(beyond.any(-1), -np.inf, total)

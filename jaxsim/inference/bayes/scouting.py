@@ -8,16 +8,17 @@ import numpy as np
 
 from jaxsim.errors import SimulationError
 from jaxsim.inference.bayes.cloud import Cloud, normalised
-from jaxsim.inference.bayes.priors import log_prior
 from jaxsim.inference.bayes.question import Question
 from jaxsim.inference.fitting.diagnosis import explain_failure
 
 _WIDTH, _MOST_ROUNDS, _MOST_TRIES, _PATIENCE = 0.45, 60, 8, 3
 
 
-def log_likelihoods(question: Question, coordinates: np.ndarray) -> np.ndarray:
+def log_likelihoods(question: Question, points: np.ndarray) -> np.ndarray:
     evaluate = question.likelihood.evaluate
-    found = np.array([evaluate(x, question.next_seed()).total for x in question.values(coordinates)])
+    found = np.array(
+        [evaluate(x, question.next_seed()).total for x in question.priors.values(points)]
+    )
     return np.where(found < np.inf, found, -np.inf)
 
 
@@ -35,9 +36,13 @@ def first_cloud(question: Question) -> Cloud:
     points, logs = np.zeros((0, d)), np.zeros(0)
     for attempt in range(_MOST_TRIES):
         near = question.guess + 0.5**attempt * question.random.normal(size=(count // 4, d))
+        near = near[question.priors.log_density(near) > -np.inf]
         new = np.concatenate([question.from_prior(count), near if attempt else near[:0]])
         found = log_likelihoods(question, new)
-        points, logs = np.vstack([points, new[found > -np.inf]]), np.append(logs, found[found > -np.inf])
+        points, logs = (
+            np.vstack([points, new[found > -np.inf]]),
+            np.append(logs, found[found > -np.inf]),
+        )
         if len(points) >= 2 * d + 6:
             break
     if len(points) <= d + 1:
@@ -46,7 +51,7 @@ def first_cloud(question: Question) -> Cloud:
 
 
 def _no_possible_point(question: Question) -> Exception:
-    likelihood, values = question.likelihood, question.values(question.guess)
+    likelihood, values = question.likelihood, question.priors.values(question.guess)
     found = likelihood.evaluate(values, 0)
     if likelihood.is_random or np.isfinite(found.total):
         return SimulationError(
@@ -60,8 +65,8 @@ def _no_possible_point(question: Question) -> Exception:
 def scout(question: Question, cloud: Cloud) -> Cloud:
     count, best, stalled = 24 * (len(question.names) + 1), -np.inf, 0
     for _ in range(_MOST_ROUNDS):
-        points = cloud.draw(count, question.random)
-        logs = log_likelihoods(question, points) + log_prior(points)
+        points = question.from_cloud(cloud, count)
+        logs = log_likelihoods(question, points) + question.priors.log_density(points)
         points, logs = points[logs > -np.inf], logs[logs > -np.inf]
         if len(points) < len(question.names) + 4:
             continue

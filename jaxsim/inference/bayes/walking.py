@@ -1,0 +1,95 @@
+"""Metropolis chains on a posterior, for a likelihood that is dear to evaluate.
+
+Most proposals come straight from a cloud that imitates the posterior, and so cross it in one step.
+The others are a random walk, which goes on where the cloud is wrong.
+"""
+
+import copy
+import dataclasses
+import warnings
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.scipy.special import logsumexp
+
+from jaxsim import metropolis
+from jaxsim.inference.bayes.cloud import TAILS, Cloud
+from jaxsim.inference.bayes.question import Question
+from jaxsim.inference.fitting.likelihood import Likelihood
+from jaxsim.network.functions import Value
+
+_LEAPS = 0.7  # the share of proposals from the cloud
+_WIDTH = 0.5
+_STAGES = 4  # of warm-up. After each but the last, the cloud is made anew from the draws
+
+
+@dataclasses.dataclass(frozen=True)
+class _LogDensity:
+    """It takes the data and priors as arguments, so that new ones compile nothing."""
+
+    structure: Any
+    likelihood: Likelihood = dataclasses.field(compare=False)
+
+    def __call__(self, point: Value, *rest: Any) -> Value:
+        *key, experiments, priors = rest
+        likelihood = copy.copy(self.likelihood)
+        likelihood.parts = [
+            dataclasses.replace(part, placed=part.placed._replace(experiment=experiment))
+            for part, experiment in zip(likelihood.parts, experiments, strict=True)
+        ]
+        # Leaks are not refused here, which would cut the posterior off unseen. They widen bounds.
+        total = likelihood.evaluate(priors.values(point), *key).total
+        prior = priors.log_density(point)
+        return jnp.where(prior > -np.inf, total + prior, -np.inf)
+
+
+def _propose(key: Value, x: Value, centres: Value, factor: Value) -> tuple[Value, Value]:
+    """`factor` is the cloud's, and lower triangular."""
+    d, keys = len(x), jax.random.split(key)
+    z = jax.random.normal(keys[0], (d + TAILS,))
+    kind, which, length = jax.random.uniform(keys[1], (3,))
+    step = factor @ z[:d]
+    leap = centres[(which * len(centres)).astype(int)] + step / jnp.sqrt((z[d:] ** 2).mean())
+    walk = x + step * 2.38 / (_WIDTH * np.sqrt(d)) * 0.1 ** (length**2)
+
+    def log_cloud(point: Value) -> Value:
+        offsets = jax.scipy.linalg.solve_triangular(factor, (point - centres).T, lower=True)
+        return logsumexp(-(TAILS + d) / 2 * jnp.log1p((offsets**2).sum(0) / TAILS))
+
+    leaps = kind < _LEAPS
+    return jnp.where(leaps, leap, walk), jnp.where(leaps, log_cloud(x) - log_cloud(leap), 0.0)
+
+
+def sampled(
+    question: Question, cloud: Cloud, n: int, warmup: int, steps: int, thin: int, settings: Any
+) -> metropolis.Chains:
+    """In the priors' coordinates."""
+    likelihood, cloud = question.likelihood, dataclasses.replace(cloud, width=_WIDTH)
+    args = [part.placed.experiment for part in likelihood.parts], question.priors
+    structure = tuple(part.route for part in likelihood.parts), jax.tree.structure(args)
+
+    def run(starts: Value, cloud: Cloud, warmup: int, steps: int, thin: int) -> metropolis.Chains:
+        with warnings.catch_warnings(action="ignore", category=metropolis.MixingWarning):
+            return metropolis.sample(
+                _LogDensity(structure, likelihood),
+                starts,
+                steps,
+                seed=question.next_seed(),
+                proposal=metropolis.Proposal(_propose, args=(cloud.centres, cloud.factor)),
+                warmup=warmup,
+                thin=thin,
+                args=args,
+                noisy=likelihood.is_random,
+                **settings,
+            )
+
+    starts, stage = np.resize(cloud.centres, (n, len(question.names))), warmup // _STAGES
+    seen = [cloud.centres]
+    for _ in range(_STAGES - 1 if stage else 0):
+        draws = np.asarray(run(starts, cloud, 0, stage, 1).samples)
+        seen.append(draws.reshape(-1, len(question.names)))
+        starts, points = draws[:, -1], np.vstack(seen)
+        cloud = Cloud.of(points, np.full(len(points), 1 / len(points)), _WIDTH, question.random)
+    return run(starts, cloud, warmup - (_STAGES - 1) * stage, steps, thin)
