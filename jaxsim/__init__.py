@@ -34,6 +34,7 @@ from jaxsim.results import (
     Trace,
     open,
 )
+from jaxsim.version import __version__ as __version__
 
 # A scoped switch does not survive a caller's jit, grad or vmap, and float32 stalls the clock.
 jax.config.update("jax_enable_x64", True)

@@ -180,7 +180,6 @@ class Burst(NamedTuple):
             position, seen = when(go, functools.partial(carry_out, go=np.True_), carry)
         else:
             position, seen = carry_out(carry, go)
-            seen = select(go, seen, moving.seen)
         stream = select(go, position.stream, moving.stream)
         arrival = jnp.where(moving.gate == 0, proposal.time, moving.arrival)
         return _Moving(position, seen, horizon, arrival, stream, jnp.where(go, 0.0, -np.inf)), go

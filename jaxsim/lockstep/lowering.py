@@ -2,11 +2,13 @@
 
 import contextlib
 import functools
+from collections import ChainMap
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import jax
 import numpy as np
+from llvmlite import ir
 
 from jaxsim.lockstep import arrays, elementary, elementwise, uniformity
 from jaxsim.lockstep.arrays import Unrolled, constants, mapped, unrolled
@@ -59,6 +61,8 @@ class Lowering:
         self.mask: Value = BIT(1)
         self.entries = 0
         self.live: set[Any] = set()  # the variables that something reads
+        # Scalars worked out in blocks that dominate this one. LLVM cannot merge those that branch.
+        self.known: ChainMap[Any, Any] = ChainMap()
 
     def emit(self, closed: Jaxpr, operands: Sequence[Unrolled]) -> list[Unrolled]:
         jaxpr, known = opened(closed)
@@ -74,10 +78,21 @@ class Lowering:
             return constants(var.val, dtype) if isinstance(var, Literal) else values[var]
 
         for equation in self._needed(jaxpr):
-            results = self._equation(equation, [read(var) for var in equation.invars])
+            results = self._once(equation, [read(var) for var in equation.invars])
             results = results if isinstance(results, list) else [results]
             values.update(zip(equation.outvars, results, strict=True))
         return [read(var) for var in jaxpr.outvars]
+
+    def _once(self, equation: Equation, operands: list[Unrolled]) -> Any:
+        name = equation.primitive.name
+        if name not in (*elementary.FUNCTIONS, *elementwise.RULES) or equation.outvars[0].aval.ndim:
+            return self._equation(equation, operands)
+        types = [var.aval.dtype for var in equation.invars]
+        values = [x if isinstance(x, ir.Constant) else id(x) for x in _flat(operands)]
+        key = name, str(equation.params), self.b.lanes, *types, *values
+        if key not in self.known:
+            self.known[key] = self._equation(equation, operands), operands
+        return self.known[key][0]
 
     def _needed(self, jaxpr: Jaxpr) -> list[Equation]:
         """The equations that a result depends on. Writes count, since they return a token."""
@@ -142,10 +157,11 @@ class Lowering:
 
     @contextlib.contextmanager
     def _masked(self, running: Value, replace: bool = False) -> Iterator[None]:
-        outer = self.mask
+        outer, known = self.mask, self.known
         self.mask = running if replace or is_vector(running) else outer
+        self.known = known.new_child()
         yield
-        self.mask = outer
+        self.mask, self.known = outer, known
 
     def _among_running(self, condition: Value) -> Value:
         return self.b.apply("and_", self.mask, condition) if is_vector(condition) else condition
@@ -228,7 +244,8 @@ class Lowering:
         if not sliced and carried == len(equation.outvars):
 
             def body(values: list[Value]) -> list[Value]:
-                results = self.emit(params["jaxpr"], shared + _shaped(values[1:], carry))
+                with self._masked(self.mask):
+                    results = self.emit(params["jaxpr"], shared + _shaped(values[1:], carry))
                 return [b.add(values[0], I64(1)), *_flat(results)]
 
             start = [I64(0), *map(b.spread, _flat(carry))]

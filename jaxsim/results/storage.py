@@ -21,6 +21,7 @@ import numpy as np
 
 from jaxsim.errors import ModelError
 from jaxsim.results.encoding import decode, encode, storable
+from jaxsim.version import __version__
 
 __all__ = ["attributes", "check_destination", "read", "replacing", "storable", "write"]
 
@@ -31,14 +32,14 @@ _GROUP = "jaxsim"
 def attributes(result: Any) -> dict[str, str]:
     network = result.network
     numbers = {name: value for name, value in network.params.items() if isinstance(value, float)}
-    versions = {"jaxsim": "jaxsim-kinetics", "jax": "jax", "llvmlite": "llvmlite"}
     return {
         "model": str(network),
         "parameters": json.dumps(numbers),
         "seed": str(result.seed),
         "method": repr(result.method),
         "engine": result.engine,
-        **{f"{name}_version": importlib.metadata.version(it) for name, it in versions.items()},
+        "jaxsim_version": __version__,
+        **{f"{name}_version": importlib.metadata.version(name) for name in ("jax", "llvmlite")},
     }
 
 

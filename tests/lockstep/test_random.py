@@ -64,6 +64,17 @@ def test_the_wait_and_the_choice_are_independent():
     assert_follows(cells, stats.randint(0, 100))
 
 
+def test_one_firing_says_nothing_of_the_next():
+    def two_firings(chain):
+        following, wait, choice = random.exponential_and_uniform(stream(chain))
+        _, next_wait, next_choice = random.exponential_and_uniform(following)
+        last_bits = choice * 2.0**40 % 1
+        return jnp.exp(-wait), choice, last_bits, jnp.exp(-next_wait), next_choice
+
+    cells = sum(3**place * np.floor(3 * u) for place, u in enumerate(draws(two_firings)))
+    assert_follows(cells, stats.randint(0, 3**5))
+
+
 def test_a_scrambled_stream_is_unrelated():
     def both(chain):
         return [random.uniform(s)[1] for s in (stream(chain), random.scrambled(stream(chain)))]
