@@ -9,8 +9,8 @@ from jaxsim.network.expression import Call, Expression, Symbol, call, negative, 
 from jaxsim.network.rates import Scope
 from jaxsim.network.structure import Structure
 from jaxsim.switching.kernel import Course, dials
-from jaxsim.switching.legs import Ends, Order, Walkers
-from jaxsim.switching.splitting import Climber
+from jaxsim.switching.legs import Ends, Order
+from jaxsim.switching.splitting import Climber, Starts
 
 _MOST_HIDDEN = 24  # species
 _SAMPLE = 2048
@@ -72,17 +72,18 @@ def course_for(structure: Structure, target: Expression, coordinate: Expression)
 
 
 def forecast(
-    climber: Climber, starts: Walkers, hidden: list[int], end: float
+    climber: Climber, starts: Starts, hidden: list[int], end: float
 ) -> Generator[Order, Ends, np.ndarray | None]:
     """Slopes that foretell the coordinate from hidden species too, if that is any better.
 
     A protein's level says less about its prospects than its level and its mRNA's together. The
     forecast is a regression on ordinary paths, as far ahead as half of the variance is explained.
     """
-    start = starts.time[0]
+    start = starts.walkers.time[0]
     if not hidden or end <= start:
         return None
-    walkers = starts.take(np.arange(_SAMPLE) % len(starts.time))
+    chances = starts.probabilities / starts.probabilities.sum()
+    walkers = starts.walkers.take(climber.random.choice(len(chances), _SAMPLE, p=chances))
     middle = (start + end) / 2
     present = yield from climber.go(walkers, until=middle)
     walkers = present.walkers.take(present.expired)

@@ -16,13 +16,14 @@ import numpy as np
 from jaxsim import lockstep
 from jaxsim.ensemble import failures, resuming
 from jaxsim.ensemble.progress import progress_bar
-from jaxsim.ensemble.study import Study, check_room
+from jaxsim.ensemble.study import Study
 from jaxsim.errors import ModelError, SimulationError, abridge
 from jaxsim.lockstep import Output, resources
 from jaxsim.lockstep.random import key_for
 from jaxsim.lockstep.unstable import is_tracing
 from jaxsim.methods.method import Exact
 from jaxsim.results import plots
+from jaxsim.results.room import check_room
 from jaxsim.switching.kernel import Course, leg_for
 
 _MOST_ABREAST = 1 << 18  # chains in a launch, unless one point has more
@@ -133,7 +134,10 @@ class Legs:
                         answers[point] = stop.value
                         del orders[point], plans[point]
                 if progress:
-                    progress((len(answers) + sum(own.done for own in orders.values())) / points)
+                    progress(
+                        (len(answers) + sum(min(own.done, 0.99) for own in orders.values()))
+                        / points
+                    )
         return [answers[point] for point in range(points)]
 
     def _launch(self, orders: dict[int, Order], launches: np.ndarray) -> dict[int, Ends]:
@@ -253,7 +257,7 @@ def where(study: Study, flagged: Any) -> str:
 def on_host(solve: Callable[[Study], Any], study: Study, blank: Any) -> Any:
     """`solve(study)`. Under a transformation it is called back, and returns arrays like `blank`."""
     names = tuple(study.grid.axes)
-    fields = "network", "times", "t0", "key", "final"
+    fields = "network", "times", "t0", "key", "final", "drawn_from"
     leaves = [getattr(study, field) for field in fields], study.grid[1:], study.swept.values
 
     def concrete(leaves: Any) -> Study:

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from jaxsim.ensemble.starts import Law
 from jaxsim.ensemble.study import Study, end_time, prepare, whole_number
 from jaxsim.errors import ModelError
 from jaxsim.network import Network
@@ -18,9 +17,8 @@ from jaxsim.switching.coordinates import closeness, course_for, direction, hidde
 from jaxsim.switching.legs import Legs, Plan, check_effort, on_host, where
 from jaxsim.switching.outcomes import RareEvent, TooFewEvents
 from jaxsim.switching.rounds import GROUPS, best_ladder, estimate
-from jaxsim.switching.splitting import ABREAST, Climber
+from jaxsim.switching.splitting import ABREAST, Climber, Starts
 
-_DRAWN_STARTS = 2048 * GROUPS  # from a distribution
 _TRUSTED = 0.2  # above this relative error the groups are too skewed for it to mean much
 
 
@@ -62,8 +60,8 @@ def rare(
     check_effort(rtol, budget)
     size = None if n is None else -(-whole_number(n, "n", 1) // GROUPS)
     options = {"seed": seed, "sweep": sweep, "method": method, "params": params, "t0": t0}
+    options |= {"initial": initial}
     options |= {"engine": engine, "max_pending": max_pending, "progress": progress}
-    options |= {"initial": initial, "n": _DRAWN_STARTS if isinstance(initial, Law) else None}
     study = prepare(net, end_time(t_max, "t_max"), options, "js.switching.rare")
     structure = study.network.structure
     target = parse_condition(structure, condition)
@@ -82,10 +80,9 @@ def rare(
         legs = Legs(study, course_for(structure, target, formula), ABREAST)
 
         def plan(point: int) -> Plan:
-            starts, values = legs.starts(point), study.grid.values[point % len(study.grid.values)]
-            sign = direction(
-                study.network, (formula, nearness), starts.amounts[0], values[0], study.t0
-            )
+            starts, values = _starts(legs, point), study.grid.values[point % len(study.grid.values)]
+            likeliest = starts.walkers.amounts[starts.probabilities.argmax()]
+            sign = direction(study.network, (formula, nearness), likeliest, values[0], study.t0)
             random = np.random.default_rng([*study.key, point])
             climber = Climber(random, np.array([sign] + [0.0] * len(hidden)), budget)
             ladder = yield from best_ladder(climber, starts, hidden, study.times[0], gambles)
@@ -109,6 +106,16 @@ def rare(
         condition=show(target),
         coordinate=show(formula),
     )
+
+
+def _starts(legs: Legs, point: int) -> Starts:
+    walkers, law = legs.starts(point), legs.study.drawn_from
+    if law is None:
+        return Starts(walkers, np.full(legs.study.n, 1 / legs.study.n))
+    possible = law.weights[point] > 0
+    states, weights = law.states[point, possible], law.weights[point, possible]
+    walkers = walkers.take(np.zeros(len(states), int))._replace(amounts=states.astype(float))
+    return Starts(walkers, weights / weights.sum())
 
 
 def _warn(study: Study, probability: np.ndarray, error: np.ndarray) -> None:

@@ -5,24 +5,24 @@ from collections.abc import Generator
 import numpy as np
 
 from jaxsim.switching.coordinates import forecast
-from jaxsim.switching.legs import Ends, Order, Walkers
+from jaxsim.switching.legs import Ends, Order
 from jaxsim.switching.scouting import Ladder, scout
-from jaxsim.switching.splitting import NO_ROULETTE, Climber, Crowd, Rung
+from jaxsim.switching.splitting import NO_ROULETTE, Arrivals, Climber, Rung, Starts
 
 GROUPS = 40
 _GROUP_SIZES = 16, 1 << 15
 
 
 def best_ladder(
-    climber: Climber, starts: Walkers, hidden: list[int], end: float, gambles: bool
+    climber: Climber, starts: Starts, hidden: list[int], end: float, gambles: bool
 ) -> Generator[Order, Ends, Ladder]:
     """Along the coordinate or along its forecast, whichever does better in a round of its own."""
     plain, ladders = climber.slopes, []
     for slopes in ((yield from forecast(climber, starts, hidden, end)), plain):
         if slopes is not None:
             climber.slopes = slopes
-            span = end - starts.time[0]
-            ladders.append((yield from scout(climber, _grouped(starts, 1), span, gambles)))
+            span = end - starts.walkers.time[0]
+            ladders.append((yield from scout(climber, starts, span, gambles)))
     arrived = [ladder for ladder in ladders if ladder.log_found > -np.inf]
     if len(arrived) < 2:
         return (arrived or ladders)[-1]
@@ -30,23 +30,15 @@ def best_ladder(
     for ladder in arrived:
         size = int(np.clip(0.03 * climber.budget / (GROUPS * ladder.effort), _GROUP_SIZES[0], 256))
         before = climber.effort
-        found = yield from _round(climber, _grouped(starts, GROUPS), ladder, size)
+        found = yield from _round(climber, starts, ladder, size)
         spread = found.var() / found.mean() ** 2 if found.any() else np.inf
         costs.append(spread * (climber.effort - before))
     # A small round understates the variance of a poor coordinate, so the forecast gets the benefit.
     return arrived[int(costs[0] > 2 * costs[1])]
 
 
-def _grouped(starts: Walkers, groups: int) -> Crowd:
-    """Each group gets starts of its own if there are enough, so that their scatter is counted."""
-    count = len(starts.time)
-    rows = np.arange(count if count >= groups else count * groups)
-    weights = np.full(len(rows), np.log(groups / len(rows)))
-    return Crowd(starts.take(rows % count), weights, rows * groups // len(rows))
-
-
 def estimate(
-    climber: Climber, starts: Walkers, ladder: Ladder, rtol: float, fixed_size: int | None
+    climber: Climber, starts: Starts, ladder: Ladder, rtol: float, fixed_size: int | None
 ) -> Generator[Order, Ends, tuple[float, float]]:
     """The probability and its standard error, from as many rounds as it takes."""
     if ladder.log_found == -np.inf:
@@ -56,9 +48,9 @@ def estimate(
     while True:
         size = int(np.clip(min(wanted, (climber.budget - climber.effort) / cost), *_GROUP_SIZES))
         size = fixed_size or size
-        sums += size * (yield from _round(climber, _grouped(starts, GROUPS), ladder, size))
+        sums += size * (yield from _round(climber, starts, ladder, size))
         chains += size
-        estimates = sums / chains  # in units of what the scouts found
+        estimates = sums / chains
         mean, error = estimates.mean(), estimates.std(ddof=1) / np.sqrt(GROUPS)
         cost = (climber.effort - scouting) / chains
         if fixed_size or 0 < mean >= error / rtol:
@@ -73,21 +65,23 @@ def estimate(
 
 
 def _round(
-    climber: Climber, crowd: Crowd, ladder: Ladder, size: int
+    climber: Climber, starts: Starts, ladder: Ladder, size: int
 ) -> Generator[Order, Ends, np.ndarray]:
-    """The weight that each group brings to the target."""
-    found, climber.slopes = np.zeros(GROUPS), ladder.slopes
-    rungs = [
-        *ladder.rungs,
-        Rung(np.inf, ladder.rungs[-1].roulette if ladder.rungs else NO_ROULETTE),
-    ]
-    for place, rung in enumerate(rungs):
-        climber.done = max(place / len(rungs), climber.effort / climber.budget) * 0.99
-        arrivals = yield from climber.climb(crowd, rung, ladder.hurry, int(size * rung.effort))
+    """The weight that each group brings to the target, in units of what the scouts found."""
+
+    def banked(arrivals: Arrivals) -> np.ndarray:
         crowd, there = arrivals.crowd, arrivals.on_target
         weights = np.exp(crowd.log_weight[there] - ladder.log_found)
-        found += np.bincount(crowd.group[there], weights, GROUPS)
-        if there.all():
-            break
-        crowd = crowd.take(np.flatnonzero(~there)) if there.any() else crowd
+        return np.bincount(crowd.group[there], weights, GROUPS)
+
+    climber.slopes = ladder.slopes
+    arrivals = yield from climber.begin(starts, GROUPS)
+    found, crowd = banked(arrivals), arrivals.onward()
+    last = Rung(np.inf, ladder.rungs[-1].roulette if ladder.rungs else NO_ROULETTE)
+    for place, rung in enumerate([*ladder.rungs, last]):
+        climber.done = max(place / (len(ladder.rungs) + 1), climber.effort / climber.budget)
+        below, waiting = crowd.parted(rung.level)
+        if len(below.group):
+            arrivals = yield from climber.climb(below, rung, ladder.hurry, int(size * rung.effort))
+            found, crowd = found + banked(arrivals), arrivals.onward(waiting)
     return found

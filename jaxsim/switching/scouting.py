@@ -13,6 +13,7 @@ from jaxsim.switching.splitting import (
     Crowd,
     Roulette,
     Rung,
+    Starts,
     log_total,
     merged,
 )
@@ -38,13 +39,13 @@ class Ladder(NamedTuple):
 
 
 def scout(
-    climber: Climber, start: Crowd, span: float, gambles: bool
+    climber: Climber, starts: Starts, span: float, gambles: bool
 ) -> Generator[Order, Ends, Ladder]:
     """Tries again, with more hurry or more patience, until a ladder reaches the target."""
     hurry, size, patience = 0.0, _SCOUTS[0], 1 << 12
     best = None
     for _ in range(_MOST_TRIALS):
-        ladder = yield from _Trial(climber, hurry, size, patience, gambles).run(start)
+        ladder = yield from _Trial(climber, hurry, size, patience, gambles).run(starts)
         has_arrived = ladder.log_found > -np.inf
         best = ladder if has_arrived or best is None or best.log_found == -np.inf else best
         hurry, spread = _hurry_for(ladder.durations, span)
@@ -59,6 +60,16 @@ def scout(
     return best
 
 
+class _Step(NamedTuple):
+    """Some attempts at one rung."""
+
+    rung: Rung
+    arrivals: Arrivals
+    waiting: Crowd  # above the level from the outset
+    attempts: int
+    fraction: float  # of the crowd's promise that is left, discounted for uneven weights
+
+
 class _Trial:
     def __init__(
         self, climber: Climber, hurry: float, size: int, patience: int, gambles: bool
@@ -66,84 +77,91 @@ class _Trial:
         self.climber, self.hurry, self.size = climber, hurry, size
         self.patience, self.gambles = patience, gambles
         self.log_found = -np.inf
+        self.gains: list[float] = []  # to `log_found`, at the start and then at each rung
+        self.cost = 0.0  # of one attempt, when last made
 
-    def run(self, crowd: Crowd) -> Generator[Order, Ends, Ladder]:
-        rungs, durations, gains = [], [], []
-        bases: list[float] = []
-        prospects: list[float] = []
-        variance = effort = step = 0.0
-        rung = Rung(-np.inf, NO_ROULETTE)
-        arrivals = yield from self.climber.climb(crowd, rung, 0.0, self.size)
-        log_missed = 0.0
-        while True:
-            gains.append(log_total(arrivals.crowd.log_weight[arrivals.on_target]))
-            self.log_found = np.logaddexp(self.log_found, gains[-1])
-            crowd = arrivals.crowd.take(np.flatnonzero(~arrivals.on_target))
-            left = log_total(crowd.log_weight)
-            if left <= max(self.log_found - 4, _UNDERFLOW) or len(rungs) == _MOST_RUNGS:
+    def run(self, starts: Starts) -> Generator[Order, Ends, Ladder]:
+        arrivals = yield from self.climber.begin(starts, 1)
+        crowd = self._bank(arrivals)
+        rungs: list[Rung] = []
+        durations, bases, prospects = [], [], []
+        variance, effort, stride, log_missed = 0.0, 1e3, 0.0, 0.0
+        while (left := log_total(crowd.log_weight)) > max(self.log_found - 4, _UNDERFLOW):
+            if len(rungs) == _MOST_RUNGS or (rungs and self._is_spent()):
                 break
-            if rungs and self._is_spent():
-                break
-            bases.append(arrivals.height[~arrivals.on_target].min())
+            bases.append(crowd.height.min())
             prospects.append(-log_total(crowd.promise(self.hurry)))
             roulette = _roulette(bases, prospects) if self.gambles else NO_ROULETTE
-            rung, arrivals, attempts, cost = yield from self._next(crowd, bases[-1], step, roulette)
-            log_missed = left - np.log(attempts)
-            fraction = _effective(arrivals.crowd.promise(self.hurry)) / attempts
-            if not fraction:
+            step = yield from self._next(crowd, stride, roulette)
+            log_missed = left - np.log(step.attempts)
+            if not step.fraction:
                 break
-            # Chains that are left over once the target is found matter less.
-            stake = np.exp(min(0.0, left - self.log_found))
-            rungs.append(rung._replace(effort=max(1.0, stake * 0.3 / fraction)))
-            variance += (1 / fraction - 1) / rungs[-1].effort
-            effort += cost * rungs[-1].effort
-            durations.append((arrivals.duration, -np.log(arrivals.chance)))
-            ratio = np.clip(np.log(_AIM) / np.log(min(fraction, 0.999)), 0.3, 2.0)
-            gain = np.median(arrivals.height) - bases[-1]
-            step = max(0.0, (rung.level - bases[-1]) * ratio + max(gain, 0.0) * (ratio - 1) / 2)
-        if self.log_found > -np.inf:
-            durations = durations[: np.argmax(gains)]
+            stake = np.exp(min(0.0, left - self.log_found))  # less, once the target is found
+            rungs.append(step.rung._replace(effort=max(1.0, stake * 0.3 / step.fraction)))
+            variance += (1 / step.fraction - 1) / rungs[-1].effort
+            effort += self.cost * rungs[-1].effort
+            durations.append((step.arrivals.duration, -np.log(step.arrivals.chance)))
+            crowd, stride = self._bank(step.arrivals, step.waiting), _stride(step, bases[-1])
+        durations = durations[: np.argmax(self.gains) if self.log_found > -np.inf else None]
         log_missed = left if -np.inf < left <= _UNDERFLOW else log_missed
-        return Ladder(
-            rungs,
-            self.climber.slopes,
-            self.hurry,
-            variance,
-            effort + 1e3,
-            self.log_found,
-            log_missed,
-            durations,
-        )
+        found = self.log_found, log_missed, [own for own in durations if own[0].size]
+        return Ladder(rungs, self.climber.slopes, self.hurry, variance, effort, *found)
+
+    def _bank(self, arrivals: Arrivals, waiting: Crowd | None = None) -> Crowd:
+        self.gains.append(log_total(arrivals.crowd.log_weight[arrivals.on_target]))
+        self.log_found = np.logaddexp(self.log_found, self.gains[-1])
+        return arrivals.onward(waiting)
 
     def _is_spent(self) -> bool:
         return self.climber.effort > _SHARE * self.climber.budget
 
     def _next(
-        self, crowd: Crowd, base: float, step: float, roulette: Roulette
-    ) -> Generator[Order, Ends, tuple[Rung, Arrivals, int, float]]:
-        """A rung that enough chains reach, those chains, the attempts made, and each one's cost."""
-        climber, hurry, attempts = self.climber, self.hurry, self.size
-        for shorter in (step / 3, step / 9, 0.0, None):
-            rung, before = Rung(base + step, roulette), climber.effort
-            arrivals = yield from climber.climb(crowd, rung, hurry, attempts)
-            promise = arrivals.crowd.promise(hurry)
-            if _effective(promise) < 0.6 * _effective(promise + np.log(arrivals.chance)):
+        self, crowd: Crowd, stride: float, roulette: Roulette
+    ) -> Generator[Order, Ends, _Step]:
+        """A rung that enough chains reach: a nearer one if need be, or else with more attempts."""
+        for own in dict.fromkeys([stride, stride / 3, stride / 9, 0.0]):
+            step = yield from self._try(crowd, Rung(crowd.height.min() + own, roulette))
+            promise = step.arrivals.crowd.promise(self.hurry)
+            if _effective(promise) < 0.6 * _effective(promise + np.log(step.arrivals.chance)):
                 # Chains that fall back often recover here, so none should be lost.
-                return (yield from self._next(crowd, base, step, NO_ROULETTE))
-            if shorter is None or not step or _effective(promise) >= _TOO_STEEP * attempts:
+                return (yield from self._next(crowd, own, NO_ROULETTE))
+            if step.fraction >= _TOO_STEEP:
                 break
-            step = shorter
-        left = log_total(crowd.log_weight)
         while (
-            _effective(arrivals.crowd.promise(hurry)) < _FEWEST_ARRIVALS
-            and attempts < self.patience
-            and left - np.log(attempts) > self.log_found - 6
+            step.fraction * step.attempts < _FEWEST_ARRIVALS
+            and step.attempts < self.patience
+            and log_total(crowd.log_weight) - np.log(step.attempts) > self.log_found - 6
             and not self._is_spent()
         ):
-            more = yield from climber.climb(crowd, rung, hurry, attempts)
-            arrivals, attempts = merged([arrivals, more]), 2 * attempts
+            step = yield from self._try(crowd, step.rung, step)
+        return step
+
+    def _try(
+        self, crowd: Crowd, rung: Rung, earlier: _Step | None = None
+    ) -> Generator[Order, Ends, _Step]:
+        """Attempts at a rung; given `earlier` ones, as many again, and then all of them."""
+        climber, hurry, attempts = (
+            self.climber,
+            self.hurry,
+            earlier.attempts if earlier else self.size,
+        )
+        (below, waiting), before = crowd.parted(rung.level), climber.effort
+        arrivals = yield from climber.climb(below, rung, hurry, attempts)
+        self.cost = (climber.effort - before) / attempts
+        if earlier:
+            arrivals, attempts = merged([earlier.arrivals, arrivals]), 2 * attempts
             arrivals.crowd.log_weight[:] -= np.log(2)
-        return rung, arrivals, attempts, (climber.effort - before) / attempts
+        spared = np.exp(log_total(waiting.promise(hurry)) - log_total(crowd.promise(hurry)))
+        arrived = _effective(arrivals.crowd.promise(hurry)) / attempts
+        return _Step(rung, arrivals, waiting, attempts, spared + (1 - spared) * arrived)
+
+
+def _stride(step: _Step, base: float) -> float:
+    """How far above the lowest chain to put the next level. At 0, any rise at all gets there."""
+    ratio = np.clip(np.log(_AIM) / np.log(min(step.fraction, 0.999)), 0.3, 2.0)
+    heights = step.arrivals.crowd.height
+    gain = max(np.median(heights if heights.size else step.waiting.height) - base, 0.0)
+    return max(0.0, (step.rung.level - base) * ratio + gain * (ratio - 1) / 2)
 
 
 def _effective(log_weights: np.ndarray) -> float:

@@ -111,9 +111,7 @@ class Census:
         chains = np.flatnonzero(self.moving)
         side = self.side[chains]
         done = max(self.spent, self.exits[:2].sum() * self.rtol**2 / 2.5)
-        ends: Ends = yield Order(
-            self.walkers.take(chains), (side,), _PAUSE * self.budget, min(done, 0.99)
-        )
+        ends: Ends = yield Order(self.walkers.take(chains), (side,), _PAUSE * self.budget, done)
         in_low, in_high, _ = ends.readings != 0
         if (in_low & in_high).any():
             raise ModelError(

@@ -4,7 +4,7 @@ Every step keeps the expected weight of each path, so the weight that reaches th
 right mean whatever the levels, the hurry and the roulette are. Those only set its variance.
 """
 
-from collections.abc import Generator
+from collections.abc import Generator, Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -13,7 +13,13 @@ from jaxsim.errors import SimulationError
 from jaxsim.switching.legs import Ends, Order, Walkers, joined
 
 ABREAST = 1 << 16  # chains in a launch
+_MOST_STARTS = 1600  # for a group
 _LONGEST_LEG = 1 / 200  # of the budget
+
+
+class Starts(NamedTuple):
+    walkers: Walkers
+    probabilities: np.ndarray
 
 
 class Crowd(NamedTuple):
@@ -22,9 +28,16 @@ class Crowd(NamedTuple):
     walkers: Walkers
     log_weight: np.ndarray
     group: np.ndarray
+    height: np.ndarray  # the coordinate
 
     def take(self, rows: np.ndarray) -> Self:
-        return self._make((self.walkers.take(rows), self.log_weight[rows], self.group[rows]))
+        return self._make((self.walkers.take(rows), *(column[rows] for column in self[1:])))
+
+    def parted(self, level: float) -> tuple[Self, Self]:
+        """Those that have yet to exceed a level, and the rest."""
+        above = self.height > level
+        below = self.take(np.flatnonzero(~above)) if above.any() else self
+        return below, self.take(np.flatnonzero(above))
 
     def promise(self, hurry: float) -> np.ndarray:
         """The log of each chain's claim to be copied: the earlier it came, the better."""
@@ -49,20 +62,30 @@ class Rung(NamedTuple):
 
 class Arrivals(NamedTuple):
     crowd: Crowd
-    height: np.ndarray  # the coordinate
     on_target: np.ndarray
     duration: np.ndarray
     chance: np.ndarray  # of surviving the roulette, as each has
+
+    def onward(self, waiting: Crowd | None = None) -> Crowd:
+        """Those still short of the target, with those that were above the level already."""
+        crowd = self.crowd.take(np.flatnonzero(~self.on_target))
+        return _together([crowd, waiting])[0] if waiting and len(waiting.group) else crowd
+
+
+def _together(crowds: Sequence[Crowd]) -> tuple[Crowd, np.ndarray]:
+    """One crowd, and the order that its chains were put in."""
+    walkers, *columns = zip(*crowds, strict=True)
+    crowd = Crowd(joined(walkers), *map(np.concatenate, columns))
+    order = np.argsort(crowd.group, kind="stable")
+    return crowd.take(order), order
 
 
 def merged(parts: list[Arrivals]) -> Arrivals:
     if len(parts) == 1:
         return parts[0]
     crowds, *columns = zip(*parts, strict=True)
-    walkers, *labels = zip(*crowds, strict=True)
-    crowd = Crowd(joined(walkers), *map(np.concatenate, labels))
-    order = np.argsort(crowd.group, kind="stable")
-    return Arrivals(crowd.take(order), *(np.concatenate(column)[order] for column in columns))
+    crowd, order = _together(crowds)
+    return Arrivals(crowd, *(np.concatenate(column)[order] for column in columns))
 
 
 def log_total(logs: np.ndarray) -> float:
@@ -76,6 +99,18 @@ class Climber:
         self.random, self.budget = random, budget
         self.slopes = slopes  # the weights of the terms that make up the coordinate
         self.effort = self.firings = self.done = 0.0
+
+    def begin(self, starts: Starts, groups: int) -> Generator[Order, Ends, Arrivals]:
+        """Gives each group every start, however unlikely: the event may depend on those."""
+        walkers, weights = starts
+        rows = np.tile(np.arange(len(weights)), groups)
+        if len(weights) > _MOST_STARTS:
+            flattened = weights**0.25 / np.sum(weights**0.25)
+            rows = self.random.choice(len(weights), groups * _MOST_STARTS, p=flattened)
+            weights = weights / flattened / _MOST_STARTS
+        group = np.arange(len(rows)) * groups // len(rows)
+        crowd = Crowd(walkers.take(rows), np.log(weights[rows]), group, np.zeros(len(rows)))
+        return (yield from self._attempt(crowd, Rung(-np.inf, NO_ROULETTE)))
 
     def climb(
         self, crowd: Crowd, rung: Rung, hurry: float, attempts: int
@@ -131,10 +166,9 @@ class Climber:
         chance = chances[np.searchsorted(floors, ends.readings[2, rows])]
         survives = luck[rows] <= chance
         rows, chance = rows[survives], chance[survives]
-        walkers = ends.walkers.take(rows)
+        walkers, log_weight = ends.walkers.take(rows), crowd.log_weight[rows] - np.log(chance)
         return Arrivals(
-            Crowd(walkers, crowd.log_weight[rows] - np.log(chance), crowd.group[rows]),
-            ends.readings[0, rows],
+            Crowd(walkers, log_weight, crowd.group[rows], ends.readings[0, rows]),
             ends.readings[1, rows] != 0,
             walkers.time - crowd.walkers.time[rows],
             chance,

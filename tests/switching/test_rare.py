@@ -16,7 +16,9 @@ FULL = "over >= 0"
 
 
 def by_master(net, condition, t_max, **options):
-    return js.master.first_passage(net, condition, [t_max], tol=1e-14, **options).probability
+    """Bounds that hold the target keep the solver from leaving out so small a probability."""
+    found = js.master.first_passage(net, condition, [t_max], bounds={"X": (0, 90)}, **options)
+    return found.probability
 
 
 def assert_near(found, exact, rtol=0.05):
@@ -107,11 +109,12 @@ def test_schlogl_leaves_its_low_state():
 
 
 @pytest.mark.slow
-def test_a_stationary_start():
-    params = {"top": 32}
-    exact = by_master(js.models.birth_death(), "X >= 32", 2.0, initial=js.Stationary())
-    found = rare(QUEUE, FULL, 2.0, coordinate="X", seed=0, params=params, initial=js.Stationary())
-    assert_near(found, exact)
+@pytest.mark.parametrize("t_max", [0.01, 3.0])
+def test_a_start_whose_far_tail_matters(t_max):
+    net, pmf = js.models.birth_death(), stats.poisson(10).pmf(np.arange(60))
+    exact = by_master(net, "X >= 42", t_max, initial=js.Distribution.from_pmf(net, "X", pmf))
+    start = js.Distribution.from_pmf(QUEUE, "X", pmf)
+    assert_near(rare(QUEUE, FULL, t_max, coordinate="X", seed=0, initial=start), exact)
 
 
 @pytest.mark.slow
