@@ -10,6 +10,7 @@ from jaxsim.errors import ModelError
 from jaxsim.master import timing
 from jaxsim.moments.laws import as_polynomial, reads_species
 from jaxsim.moments.monomials import Monomials, times
+from jaxsim.network import Event
 from jaxsim.network.functions import Value
 from jaxsim.network.structure import Structure
 
@@ -19,16 +20,23 @@ def check_events(structure: Structure, extras: Any, affine: bool = True) -> None
         timing.check_events(structure, dict(extras))
     except ModelError as refusal:
         raise ModelError(str(refusal).replace("the master equation", "moments")) from None
-    for event in structure.events if affine else ():
+    if affine and (event := curved_event(structure)):
+        raise ModelError(
+            f"{event!r} sets a count to a formula that is not linear in the counts, which this "
+            "closure cannot follow. Use closure='maxent', js.master or js.simulate."
+        )
+
+
+def curved_event(structure: Structure) -> Event | None:
+    """The first that is neither affine in the counts nor a thinning."""
+    for event in structure.events:
         for name, formula in event.set:
             terms = {} if timing.survival(name, formula) else as_polynomial(structure, formula)
-            scale = dict(event.scales).get(name)
-            curved = terms is None or any(len(monomial) > 1 for monomial, _ in terms)
-            if curved or (scale is not None and reads_species(structure, scale)):
-                raise ModelError(
-                    f"{event!r} sets {name!r} to a formula that is not linear in the counts, which "
-                    "this closure cannot follow. Use closure='maxent', js.master or js.simulate."
-                )
+            if terms is None or any(len(monomial) > 1 for monomial, _ in terms):
+                return event
+        if any(reads_species(structure, scale) for _, scale in event.scales):
+            return event
+    return None
 
 
 def _composed(outer: np.ndarray, inner: Value) -> Value:

@@ -85,7 +85,7 @@ def raising(result: Value, ending: Any, swept: Sweep, words: Callable[[Any], str
     def check(ending: Any, axes: tuple) -> np.ndarray:
         status = np.asarray(ending.status)
         for row in map(tuple, np.argwhere(status != OK)[:1]):
-            message = words(jax.tree.map(lambda x: np.asarray(x)[row], ending))
+            message = words(type(ending)(*(np.asarray(x)[row] for x in ending)))
             if swept.names:
                 place = np.unravel_index(row[-1], swept.shape)
                 values = zip(swept.names, axes, place, strict=True)

@@ -78,14 +78,14 @@ def _described(equations: Closed, y: Value, numbers: Numbers) -> dict[str, Value
     return {"means": means, "covariance": covariance, "higher": higher}
 
 
-def _start(job: Job, network: Network, start: Any) -> tuple[Numbers, Value, Any]:
+def _start(job: Job, network: Network, start: Any, t0: Value) -> tuple[Numbers, Value, Any]:
     """The conserved totals, the first `y`, and how the search for a stationary start ended."""
     from jaxsim.moments.course import settle
 
     equations, numbers = closed(job.model), numbers_of(network)
     frame, tracked = equations.frame, equations.system.tracked
     if job.before is not None:
-        before, earlier = closed(job.before), numbers_of(start.model(network))
+        before, earlier = closed(job.before), numbers_of(start.model(network, t0))
         y, _, ending = settle(job.integrator, before, earlier, before.at_point(earlier.amounts))
         mean = before.means(y, earlier)
         central = mapped(before.central(y), frame.of(before.frame.weights.T).T, job.model.order)
@@ -108,7 +108,7 @@ def _solved(job: Job, network: Network, columns: dict, start: Any, span: Any) ->
     def one(point: Value) -> Any:
         own = network.with_values({name: column[point] for name, column in columns.items()})
         rows = [x[point % len(x)] for x in start] if isinstance(start, tuple) else start
-        numbers, y, before = _start(job, own, rows)
+        numbers, y, before = _start(job, own, rows, 0.0 if span is None else span[1])
         describe = functools.partial(_described, equations, numbers=numbers)
         if span is None:
             y, jacobian, ending = settle(job.integrator, equations, numbers, y)
@@ -132,7 +132,7 @@ def run(study: Study, closure: Any, span: tuple[Value, Value] | None) -> dict[st
     check_events(model.structure, study.network.extras)
     start: Any = study.start and getattr(study, "rows", study.start)
     if isinstance(start, Stationary):
-        network = start.model(study.network)
+        network = start.model(study.network, 0.0 if span is None else span[1])
         structure = for_jumps(network)
         check_steady(network, structure)
         before = Model(structure, coordinates(directions(structure)), study.order, closure)

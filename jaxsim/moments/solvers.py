@@ -6,11 +6,25 @@ from typing import Any, Unpack
 import numpy as np
 
 from jaxsim.moments import formulas
+from jaxsim.moments.events import curved_event
+from jaxsim.moments.laws import Laws
+from jaxsim.moments.maxent import solvers as maxent
 from jaxsim.moments.study import Options, Study
 from jaxsim.network import Network
 from jaxsim.network.arguments import check_inputs, saved_times
 from jaxsim.network.functions import Value
 from jaxsim.results.moments import Moments
+
+
+def _fields(study: Study, span: tuple[Value, Value] | None) -> dict[str, Any]:
+    if study.closure != "maxent":
+        return formulas.run(study, study.closure, span)
+    laws = Laws(study.structure, study.frame.weights, 1, deterministic=False)
+    if not laws.is_linear or curved_event(study.structure):
+        return maxent.run(study, span)
+    # The equations close themselves, so the moments are exact and the density can wait.
+    rebuild = maxent.Reconstruction(study.bounds, study.options.get("max_states"), study.on_failure)
+    return formulas.run(study, "normal", span) | {"start": study.start, "rebuild": rebuild}
 
 
 def solve(
@@ -44,8 +58,7 @@ def solve(
     span = saved_times(times, t0)
     study = Study(net, order, closure, options)
     check_inputs(study.network, span[1])
-    found = formulas.run(study, closure, span)
-    return Moments(times=span[0], origin=study.origin(span[1]), **found)
+    return Moments(times=span[0], origin=study.origin(span[1]), **_fields(study, span))
 
 
 def stationary(
@@ -61,8 +74,7 @@ def stationary(
     """
     study = Study(net, order, closure, options)
     formulas.check_steady(study.network, study.structure)
-    found = formulas.run(study, closure, None)
-    return Moments(times=None, origin=study.origin(np.float64(0)), **found)
+    return Moments(times=None, origin=study.origin(np.float64(0)), **_fields(study, None))
 
 
 def linear_noise(

@@ -1,16 +1,17 @@
 """Means, covariances and higher moments, from a closure."""
 
 import dataclasses
+import functools
 import html
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxsim.errors import ModelError, abridge, suggest
+from jaxsim.errors import ModelError, SimulationError, abridge, suggest
 from jaxsim.network.expression import linear_terms
 from jaxsim.network.functions import Value, array_module
 from jaxsim.network.inputs import is_traced
@@ -53,7 +54,8 @@ class Moments(Result):
     origin: Origin
     jacobian: Value = None  # of the closed equations at rest, in some basis
     density: Distribution | None = None
-    obstacle: str = static(default="")  # why there is no density
+    start: Any = None  # for `rebuild`, which finds the density if the moments did not need it
+    rebuild: Callable[..., Distribution] | None = static(default=None)
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -98,8 +100,8 @@ class Moments(Result):
     def mean(self, name: str) -> Value:
         if (weights := self._weights(name)) is not None:
             return self.means @ weights
-        if self.density is not None:
-            return self.density.mean(name)
+        if self._has_distribution:
+            return self.distribution.mean(name)
         value, _, bend = self._expansion(name)
         return value + (bend.trace(axis1=-2, axis2=-1) / 2 if self.order > 1 else 0.0)
 
@@ -107,8 +109,8 @@ class Moments(Result):
         first, second = self._weights(a), self._weights(b)
         if first is not None and second is not None:
             return self.covariance @ second @ first
-        if self.density is not None:
-            return self.density.cov(a, b)
+        if self._has_distribution:
+            return self.distribution.cov(a, b)
         (_, left, bend), (_, right, other) = self._expansion(a), self._expansion(b)
         terms = left[..., None] * self.covariance * right[..., None, :] + bend * other.mT / 2
         return terms.sum((-2, -1))
@@ -141,10 +143,16 @@ class Moments(Result):
         if self.jacobian is None:
             raise ModelError("Eigenvalues belong to a steady state: use js.moments.stationary.")
         xp = array_module(self.jacobian)
-        sound = xp.isfinite(self.jacobian).all((-2, -1))[..., None]
-        found = xp.linalg.eigvals(xp.where(sound[..., None], self.jacobian, 0.0))
+        # An equation that adds nothing, as for the square of a gene's 0 or 1, is marked by -inf.
+        idle = self.jacobian == -np.inf
+        matrix = xp.where(xp.isfinite(self.jacobian), self.jacobian, 0.0)
+        far = -2 * abs(matrix).sum((-2, -1), keepdims=True) - 1
+        found = xp.linalg.eigvals(xp.where(idle, far, matrix))
         found = xp.take_along_axis(found, xp.argsort(-found.real, axis=-1), -1)
-        return xp.where(sound, found, np.nan)
+        counts = found.shape[-1] - idle.sum((-2, -1))
+        found = xp.where(np.arange(found.shape[-1]) < counts[..., None], found, -np.inf)
+        found = xp.where(self.failed[..., None], np.nan, found)
+        return found if is_traced(found) else found[..., : counts.max()]
 
     @property
     def relaxation_times(self) -> Value:
@@ -152,16 +160,29 @@ class Moments(Result):
         with np.errstate(divide="ignore"):
             return 1 / abs(self.eigenvalues.real)
 
-    @property
+    @functools.cached_property
     def distribution(self) -> Distribution:
         """The maximum-entropy law with these moments, to sample, plot or start from."""
+        if self.rebuild is not None:
+            return self.rebuild(self)
         if self.density is None:
             raise ModelError(
-                self.obstacle
-                or f"The {self.method!r} gives moments and no distribution. "
+                f"The {self.method!r} gives moments and no distribution. "
                 "Use closure='maxent', js.master or js.statistics."
             )
         return self.density
+
+    @property
+    def _has_distribution(self) -> bool:
+        return self.density is not None or self.rebuild is not None
+
+    def without_bulk(self) -> Any:
+        """A file holds no function, so a density that was put off is found now, if it can be."""
+        try:
+            density = self.distribution
+        except (ModelError, SimulationError):
+            density = None
+        return dataclasses.replace(self, density=density, start=None, rebuild=None)
 
     @property
     def bounds(self) -> dict[str, tuple[int, int]]:
@@ -194,7 +215,7 @@ class Moments(Result):
         if self.sweep:
             ax = distribution_plots.swept(self, chosen, ax)
             return plots.finish(ax, [*self.sweep][-1], ax.get_ylabel(), self._note(chosen))
-        if self.density is not None:
+        if self._has_distribution and len(chosen) <= 3 or self.density is not None:
             return self.plot_histogram(names, ax=ax)
         means, spreads = ([answer(name) for name in chosen] for answer in (self.mean, self.std))
         ax, labels = plots.axes(ax), [plots.literal(name) for name in chosen]
