@@ -143,19 +143,16 @@ class Burst(NamedTuple):
         return self.method.work(position) < self.state.watchdog.limit
 
     def _firing(self, moving: _Moving) -> tuple[_Moving, Scalar]:
-        system, method, setting, kinetics = (
-            self.system,
-            self.method,
-            self.state.setting,
-            self._kinetics,
-        )
+        system, method, kinetics = self.system, self.method, self._kinetics
+        setting = kinetics.setting
         assert isinstance(method, Exact)
         horizon, reach = self._clearance(moving)
         proposal = method.propose(kinetics, moving.position)
         before_reach = reach - 2.0**-53 * jnp.abs(reach) - 1e-300
         last = jnp.where(reach <= self.state.next_save, before_reach, self.state.next_save)
         last = jnp.where(self._has_allowance(moving.position), last, -np.inf)
-        go = proposal.time <= last + moving.gate
+        gate = np.float64(0) if current().lone else moving.gate  # its first stall ends the burst
+        go = proposal.time <= last + gate
 
         def carry_out(carry: tuple[Position, Any], go: Scalar) -> tuple[Position, Any]:
             position, seen = carry
@@ -174,14 +171,15 @@ class Burst(NamedTuple):
                 self.chain, seen, carry[0], position, setting, taken.reaction, fires
             )
 
-        # Unrolled code masks what little it changes itself, so its next draws wait for nothing.
+        # Vector lanes mask what little they change, so that their next draws wait for nothing.
         carry = moving.position, moving.seen
-        if system.tabled:
+        if system.tabled or current().lone:
             position, seen = when(go, functools.partial(carry_out, go=np.True_), carry)
+            stream = position.stream
         else:
             position, seen = carry_out(carry, go)
-        stream = select(go, position.stream, moving.stream)
-        arrival = jnp.where(moving.gate == 0, proposal.time, moving.arrival)
+            stream = select(go, position.stream, moving.stream)
+        arrival = jnp.where(gate == 0, proposal.time, moving.arrival)
         return _Moving(position, seen, horizon, arrival, stream, jnp.where(go, 0.0, -np.inf)), go
 
     def _step(self, moving: _Moving) -> tuple[_Moving, Scalar]:

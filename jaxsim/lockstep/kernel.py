@@ -59,7 +59,7 @@ class Kernel:
         rules = {f"lane_{name}": getattr(self, f"_{name}") for name in PRIMITIVES}
         self.lowering = Lowering(b, rules)
 
-        jaxpr, dtypes = trace(task)
+        jaxpr, dtypes = trace(task, lanes == 1)
         self.slots = len(dtypes)
         first_cell = b.mul(self.worker, I64(self.slots * lanes))
         homes = [

@@ -26,6 +26,7 @@ class Lanes(abc.ABC):
     memory: Any  # threaded through branches and loops, to keep accesses in order
     burst: int  # the most steps that `until_stalled` takes
     branches: bool  # whether code that no lane runs is skipped
+    lone: bool  # whether a lane has no others to keep in step with
 
     @abc.abstractmethod
     def size(self, name: str) -> Scalar:

@@ -39,8 +39,8 @@ class _RecordingLanes(Lanes):
 
     branches = True
 
-    def __init__(self, task: Task) -> None:
-        self.task, self.memory = task, _TOKEN.type(0)
+    def __init__(self, task: Task, lone: bool) -> None:
+        self.task, self.lone, self.memory = task, lone, _TOKEN.type(0)
         with self.in_force():
             self.blanks, self.tree = jax.tree.flatten(task.blank_registers(self))
         self.dtypes = tuple(blank.dtype for blank in self.blanks for _ in range(blank.size))
@@ -110,9 +110,9 @@ class _RecordingLanes(Lanes):
 
 
 @functools.lru_cache(maxsize=16)
-def trace(task: Task) -> tuple[Jaxpr, tuple[np.dtype, ...]]:
+def trace(task: Task, lone: bool) -> tuple[Jaxpr, tuple[np.dtype, ...]]:
     """A lane's jaxpr, which returns only a token, and the types of its registers."""
-    lanes = _RecordingLanes(task)
+    lanes = _RecordingLanes(task, lone)
 
     def run() -> Any:
         task.run_lane()
