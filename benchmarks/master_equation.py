@@ -2,6 +2,8 @@
 
     taskset -c 0 python benchmarks/master_equation.py [gene] [toggle] [schlogl] [million]
 
+On a GPU, `python benchmarks/master_equation.py million` reports the device's time and memory.
+
 SciPy is given its matrix ready made. jaxsim is timed from the network, once it has compiled.
 """
 
@@ -115,10 +117,20 @@ def million():
     import resource
 
     bounds = dict.fromkeys(CASCADE.species, (0, 99))
-    seconds, _, result = timed(lambda: js.master.solve(CASCADE, 5.0, bounds=bounds), 0)
+    first, _, result = timed(lambda: js.master.solve(CASCADE, 5.0, bounds=bounds), 0)
     unit = 1 if sys.platform == "darwin" else 1024
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e9
-    print(f"million: {result!r}\n  {seconds:.1f} s with compiling, peak memory {peak:.2f} GB")
+    print(f"million: {result!r}\n  {first:.1f} s with compiling, peak host memory {peak:.2f} GB")
+    del result
+    device = jax.devices()[0]
+    if device.platform == "cpu":
+        return
+    peak = (device.memory_stats() or {}).get("peak_bytes_in_use", np.nan) / 1e9
+    print(f"  peak device memory {peak:.2f} GB")
+    again = timed(lambda: js.master.solve(CASCADE, 5.0, bounds=bounds), 0)[0]
+    means = jax.jit(lambda end: js.master.solve(CASCADE, end, bounds=bounds).mean("C"))
+    jitted = timed(lambda: means(5.0), 1)[1]
+    print(f"  again: {again:.2f} s, and {jitted:.3f} s under jit, for the means alone")
 
 
 if __name__ == "__main__":

@@ -70,18 +70,3 @@ class Starts(NamedTuple):
         if key is None:
             return self.weights[:, None] @ self.states / self.weights.sum(-1)[:, None, None]
         return drawn(*self, key, first + array_module(first).arange(n))
-
-
-def started(
-    network: Network,
-    law: Law,
-    grid: Grid,
-    per_chain: Collection[str],
-    key: Value,
-    first: Value,
-    n: int,
-    t0: Value = 0.0,
-) -> Grid:
-    """The grid with each chain's own draw from `law`, or for the rate equations its mean."""
-    starts = Starts.of(network, law, grid, per_chain, t0)
-    return grid._replace(amounts=starts.amounts(key, first, n))

@@ -136,7 +136,7 @@ def grown(
         by = _further(problem, found, ours, spare / np.count_nonzero(ours)) * [[-1], [1]]
         del found  # so that two solutions are never held at once
         known = [limits]
-        if scout is not None and ours.sum() > 0.1:
+        if scout is not None and ours.sum() > 0.9:
             known, scout = [limits, around(problem, scout())], None
         try:
             found = attempt(hull(problem, limits + by, *known))

@@ -6,12 +6,9 @@ import numpy as np
 
 from jaxsim.errors import ModelError
 from jaxsim.master.problem import Problem
-from jaxsim.network import Network
 from jaxsim.network.structure import Structure
 from jaxsim.ode.balance import Balance, is_stable, numbers_of
 from jaxsim.ode.steady import Search
-
-_searches: dict[Structure, Search] = {}  # each holds compiled code
 
 
 @functools.lru_cache(maxsize=64)
@@ -23,14 +20,6 @@ def _is_linear(structure: Structure) -> bool:
         and sum(order for _, order in step.reactants) <= 1  # type: ignore[misc]
         for step in structure.reactions
     )
-
-
-def _search(network: Network, structure: Structure) -> Search:
-    if structure not in _searches:
-        if len(_searches) >= 16:
-            _searches.clear()
-        _searches[structure] = Search(Balance(network))
-    return _searches[structure]
 
 
 def stable_states(problem: Problem) -> np.ndarray | None:
@@ -47,7 +36,7 @@ def stable_states(problem: Problem) -> np.ndarray | None:
     mean = problem.start.counts @ problem.start.weights * problem.process.unit
     network = problem.network.replace(initial=dict(zip(problem.species, mean, strict=True)))
     try:
-        search = _search(network, network.structure)
+        search = Search(Balance(network))
         steady = search.run(numbers_of(network))
     except ModelError:  # they form a continuum, or nothing changes
         return None

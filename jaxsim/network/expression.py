@@ -65,7 +65,7 @@ def walk(expression: Expression) -> Iterator[Expression]:
 
 def names_in(expression: Expression) -> list[str]:
     """The symbols an expression reads, in order of first use."""
-    return list(dict.fromkeys(node.name for node in walk(expression) if isinstance(node, Symbol)))
+    return list({node.name: None for node in walk(expression) if type(node) is Symbol})
 
 
 def depth(expression: Expression) -> int:

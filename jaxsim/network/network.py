@@ -1,8 +1,6 @@
 """The model: a structure and its numbers."""
 
 import dataclasses
-import html
-import numbers
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from types import MappingProxyType
@@ -12,43 +10,23 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxsim.errors import ModelError, abridge, suggest
+from jaxsim.errors import ModelError, abridge
+from jaxsim.network import description
+from jaxsim.network.assembly import assembled, from_matrix
 from jaxsim.network.events import Event, Formula
-from jaxsim.network.expression import Expression, Symbol, show, show_number
+from jaxsim.network.expression import show
 from jaxsim.network.functions import Value, array_module, as_number, evaluate
-from jaxsim.network.inputs import Input, as_floats, is_traced
-from jaxsim.network.parser import parse
+from jaxsim.network.inputs import as_floats, is_traced
+from jaxsim.network.overrides import check_name, overridden, with_entries
+from jaxsim.network.overrides import named as named
 from jaxsim.network.rates import Scope
 from jaxsim.network.reaction import Reaction, Step, parse_reactions
 from jaxsim.network.structure import (
     Definitions,
     Structure,
-    bind,
     bind_events,
-    bind_reaction,
     in_dependency_order,
 )
-
-
-def named(mapping: Mapping[str, Any] | None, argument: str) -> Mapping[str, Any]:
-    """An argument that should map names to values."""
-    if mapping is None:
-        return {}
-    if not isinstance(mapping, Mapping) or not all(isinstance(name, str) for name in mapping):
-        raise ModelError(f"{argument}= takes a dictionary from names to values.")
-    return mapping
-
-
-def _with_entries(vector: Value, entries: Mapping[int, Value]) -> Value:
-    if not entries:
-        return vector
-    places, values = np.array(list(entries)), list(entries.values())
-    if is_traced(vector, values):
-        return jnp.asarray(vector).at[places].set(jnp.stack(values))
-    vector = np.array(vector)
-    vector[places] = values
-    vector.flags.writeable = False
-    return vector
 
 
 def _plain(value: Value) -> Value:
@@ -98,37 +76,8 @@ class Network:
         events: Event | Iterable[Event] | None,
         derivatives: Mapping[str, Formula] | None = None,
     ) -> None:
-        params, initial = named(params, "params"), named(initial, "initial")
-        defined = {name: parse(text) for name, text in named(observables, "observables").items()}
-        changing = {name: parse(text) for name, text in named(derivatives, "derivatives").items()}
-        reacting = tuple(species)
-        inert = [name for name in initial if name not in reacting]
-        known: dict[str, str] = {}
-        kinds = {"a species": (*reacting, *inert), "a parameter": params, "an observable": defined}
-        for kind, names in kinds.items():
-            for name in names:
-                if known.setdefault(name, kind) != kind:
-                    raise ModelError(f"{name!r} is both {known[name]} and {kind}. Rename one.")
-        if not placed and not changing and not events:
-            raise ModelError("The network has no reactions. Write one a line: 'A + B -> C @ k'.")
-        for name in changing:
-            if name not in known or name in defined:
-                raise ModelError(f"derivatives= names {name!r}: not a species or parameter.")
-        structure = Structure(
-            species=(*reacting, *inert),
-            params=tuple(params),
-            reactions=tuple(bind_reaction(step, known, place) for place, step in placed),
-            observables=in_dependency_order(
-                {name: bind(tree, known, f"Observable {name!r}") for name, tree in defined.items()}
-            ),
-            derivatives=tuple(
-                (name, bind(tree, known, f"Derivative of {name!r}"))
-                for name, tree in changing.items()
-            ),
-            function=function,
-        )
-        structure = dataclasses.replace(structure, events=bind_events(events or (), structure))
-        _refuse_unused(inert, structure)
+        names = named(params, "params"), named(initial, "initial")
+        structure = assembled(placed, species, function, *names, observables, events, derivatives)
         vars(self).update(vars(self.blank(structure).replace(params=params, initial=initial)))
 
     @classmethod
@@ -157,26 +106,13 @@ class Network:
         >>> Network.from_arrays([[1, -1]], rates, species=["X"], params={"k": 2}).species
         ('X',)
         """
-        matrix = as_floats(stoichiometry, "The stoichiometry")
-        if is_traced(matrix) or matrix.ndim != 2 or not np.isfinite(matrix).all():
-            raise ModelError("The stoichiometry is a fixed, finite matrix: species by reactions.")
-        names = [f"X{row}" for row in range(len(matrix))] if species is None else list(species)
-        if len(set(names)) != len(matrix) or len(names) != len(matrix):
-            raise ModelError(
-                f"The stoichiometry has {len(matrix)} rows, so it needs that many distinct species "
-                f"and not {names}. Rows are species and columns are reactions."
-            )
+        names, placed = from_matrix(stoichiometry, species)
         if not callable(propensities):
             raise ModelError("propensities must be a function of (x, p, t).")
         if initial is not None and not isinstance(initial, Mapping):
             if np.shape(initial) != (len(names),):
                 raise ModelError(f"initial needs one count for each of {len(names)} species.")
             initial = dict(zip(names, initial, strict=True))
-
-        def side(column: np.ndarray) -> tuple[tuple[str, float], ...]:
-            return tuple((names[row], float(column[row])) for row in np.flatnonzero(column > 0))
-
-        placed = [("", Step(side(-column), side(column))) for column in matrix.T]
         network = object.__new__(cls)
         network._build(placed, names, propensities, params, initial, observables, events)
         return network
@@ -191,23 +127,12 @@ class Network:
         structure = self.structure
         if events is not None:
             structure = dataclasses.replace(structure, events=bind_events(events, structure))
-        assigned, extras = dict(self.assigned), dict(self.extras)
-        given: dict[str, Value] = {}
-        for argument, overrides in (("params", params), ("initial", initial)):
-            for name, value in named(overrides, argument).items():
-                self.check_name(name, argument)
-                assigned.pop(name, None)
-                extras.pop(name, None)
-                if isinstance(value, str | Expression):
-                    assigned[name] = bind(parse(value), structure.names, f"The value of {name!r}")
-                elif argument == "params" and _is_extra(value):
-                    extras[name], given[name] = _as_extra(name, value), 0.0
-                else:
-                    given[name] = _as_scalar(name, value)
-        _check_extras(extras, structure)
+        given, assigned, extras = overridden(structure, self.assigned, self.extras, params, initial)
         order = self.assigned
         if assigned != dict(order):
-            everything = in_dependency_order(structure.definitions | assigned)
+            everything = in_dependency_order(
+                structure.definitions_behind(assigned.values()) | assigned
+            )
             order = tuple(pair for pair in everything if pair[0] in assigned)
         static = structure, order, tuple(sorted(extras))
         others = [extras[name] for name in static[2]]
@@ -237,33 +162,22 @@ class Network:
         def lookup(name: str) -> Value:
             return found[name] if name in found else scope[name]
 
-        defined = self.structure.definitions
-        read = {node.name for node in self.structure.nodes(wanted.values()) if type(node) is Symbol}
-        needed = {name: formula for name, formula in defined.items() if name in read}
+        needed = self.structure.definitions_behind(wanted.values())
         for name, formula in in_dependency_order(needed | wanted):
             found[name] = as_number(evaluate(formula, lookup, scope.t))
         return {name: found[name] for name in wanted}
 
     def check_name(self, name: str, argument: str) -> None:
         """Refuses a name that is no parameter (for "params") or no species (for "initial")."""
-        places = {"params": self.structure.param_index, "initial": self.structure.species_index}
-        if name in places[argument]:
-            return
-        hint = suggest(name, places[argument])
-        for other, names in places.items():
-            hint = f"Set it with {other}=." if name in names else hint
-        if name in self.structure.definitions:
-            hint = f"It is defined as {show(self.structure.definitions[name])}."
-        kind = "parameter" if argument == "params" else "species"
-        raise ModelError(f"{name!r} is not a {kind} of this network. {hint}")
+        check_name(self.structure, name, argument)
 
     def _with(self, given: Mapping[str, Value]) -> tuple[Value, Value]:
         def placed(index: Mapping[str, int]) -> dict[int, Value]:
             return {index[name]: value for name, value in given.items() if name in index}
 
         return (
-            _with_entries(self.values, placed(self.structure.param_index)),
-            _with_entries(self.amounts, placed(self.structure.species_index)),
+            with_entries(self.values, placed(self.structure.param_index)),
+            with_entries(self.amounts, placed(self.structure.species_index)),
         )
 
     @property
@@ -334,17 +248,7 @@ class Network:
         return self.tree_unflatten, self.tree_flatten()[::-1]
 
     def __str__(self) -> str:
-        def listing(values: Mapping[str, Any]) -> str:
-            return ", ".join(
-                f"{name} = {show_number(value) if isinstance(value, float) else value}"
-                for name, value in values.items()
-            )
-
-        lines = [str(step) for step in self.reactions]
-        lines += [f"d{name}/dt = {show(rate)}" for name, rate in self.structure.derivatives]
-        parts = {"params": self.params, "initial": self.initial, "observables": self.observables}
-        lines += [f"{title}: {listing(values)}" for title, values in parts.items() if values]
-        return "\n".join([*lines, *map(repr, self.events)])
+        return description.as_text(self)
 
     def __repr__(self) -> str:
         return (
@@ -353,10 +257,7 @@ class Network:
         )
 
     def _repr_html_(self) -> str:
-        lines = [line[:400] for line in str(self).splitlines()]
-        shown = lines if len(lines) <= 40 else [*lines[:30], "...", *lines[-3:]]
-        text = html.escape("\n".join(shown))
-        return f"<b>{self!r}</b><pre>{text}</pre>"
+        return description.as_html(self)
 
     def tree_flatten(self) -> tuple[Any, Any]:
         static = self.structure, self.assigned, tuple(self.extras)
@@ -373,55 +274,3 @@ class Network:
             extras=MappingProxyType(dict(zip(static[2], leaves[2], strict=True))),
         )
         return network
-
-
-def _is_extra(value: Any) -> bool:
-    if isinstance(value, numbers.Real) or value is None:
-        return False
-    return not jax.tree_util.all_leaves([value]) or bool(getattr(value, "ndim", 0))
-
-
-def _as_extra(name: str, value: Any) -> Any:
-    return jax.tree.map(lambda leaf: as_floats(leaf, f"The value of {name!r}"), value)
-
-
-def _as_scalar(name: str, value: Any) -> Value:
-    number = as_floats(value, f"The value of {name!r}")
-    if number.ndim:
-        raise ModelError(
-            f"The initial amount of {name!r} must be one number. "
-            "For several, use sweep= or per_chain=."
-        )
-    if not is_traced(number) and np.isnan(number):
-        raise ModelError(f"The value of {name!r} is NaN.")
-    return number
-
-
-def _check_extras(extras: Mapping[str, Any], structure: Structure) -> None:
-    for name, value in extras.items():
-        if name in structure.changing_params:
-            raise ModelError(f"{name!r} is changed by the model, so it must be a plain number.")
-        timings = (time for event in structure.events for time in (event.at, event.every) if time)
-        if Symbol(name) in structure.nodes(timings):
-            raise ModelError(f"{name!r} times an event, so it must be a plain number.")
-        if not isinstance(value, Input) and _is_read(name, structure):
-            raise ModelError(
-                f"{name!r} is used in a formula, so it must be one number or an input. "
-                "For several values, use sweep= or per_chain=."
-            )
-
-
-def _is_read(name: str, structure: Structure) -> bool:
-    return Symbol(name) in structure.nodes(structure.expressions())
-
-
-def _refuse_unused(inert: Iterable[str], structure: Structure) -> None:
-    """A name in `initial` that nothing reads or changes is most likely mistyped."""
-    if any(step.function for step in structure.reactions):
-        return
-    changed = {name for event in structure.events for name, _ in event.set}
-    changed |= {name for name, _ in structure.derivatives}
-    for name in inert:
-        if name not in changed and not _is_read(name, structure):
-            others = [species for species in structure.species if species != name]
-            raise ModelError(f"initial= names {name!r}, which is unused. {suggest(name, others)}")

@@ -110,6 +110,11 @@ class Structure:
                     opened.add(name)
                     waiting.append(self.definitions[name])
 
+    def definitions_behind(self, expressions: Iterable[Expression]) -> dict[str, Expression]:
+        """The observables that these formulas read, directly or not."""
+        read = {node.name for node in self.nodes(expressions) if type(node) is Symbol}
+        return {name: formula for name, formula in self.definitions.items() if name in read}
+
     def is_level(self, expression: Expression) -> bool:
         """Whether a formula reads only parameters that have no derivative."""
         drifting = dict(self.derivatives)

@@ -1,6 +1,6 @@
 """The equations that a steady state solves: rates of 0, and the start's conserved totals."""
 
-from typing import Any
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -13,6 +13,7 @@ from jaxsim.network.functions import Value
 from jaxsim.network.inputs import Input, is_traced
 from jaxsim.network.intervals import reads
 from jaxsim.network.network import Network
+from jaxsim.network.structure import Structure
 from jaxsim.ode.equations import Equations, Numbers
 
 
@@ -61,8 +62,12 @@ def _directions(network: Network, equations: Equations) -> np.ndarray:
     return np.hstack([matrix, samples])
 
 
+@jax.tree_util.register_pytree_node_class
 class Balance:
-    """Each dependent variable's rate equation gives way to one conserved total."""
+    """Each dependent variable's rate equation gives way to one conserved total.
+
+    It is a pytree, so that code is compiled once for a structure, whatever its numbers.
+    """
 
     def __init__(self, network: Network) -> None:
         import scipy.linalg
@@ -85,14 +90,26 @@ class Balance:
         self.totals = np.zeros((len(order), len(order)))
         self.totals[np.ix_(self.tied, self.free)] = -self.link
         self.totals[self.tied, self.tied] = 1.0
-        self._jacobian = jax.jit(lambda y, numbers: equations.jacobian(0.0, y, numbers))
+
+    def tree_flatten(self) -> tuple[tuple, Structure]:
+        return (self.signed, self.is_free, self.totals), self.equations.structure
+
+    @classmethod
+    def tree_unflatten(cls, structure: Structure, leaves: tuple) -> Self:
+        """Enough for `residual` and `jacobian`."""
+        balance = object.__new__(cls)
+        balance.equations = Equations.of(structure)
+        balance.signed, balance.is_free, balance.totals = leaves
+        return balance
 
     def residual(self, y: Value, numbers: Numbers) -> Value:
         lost = self.totals @ (self.equations.variables(numbers) - y)
         return jnp.where(self.is_free, self.equations.rates(0.0, y, numbers), lost)
 
+    @jax.jit
     def jacobian(self, y: Value, numbers: Numbers) -> Value:
-        return jnp.where(self.is_free[:, None], self._jacobian(y, numbers), -self.totals)
+        slopes = self.equations.jacobian(0.0, y, numbers)
+        return jnp.where(self.is_free[:, None], slopes, -self.totals)
 
     def eigenvalues(self, jacobian: Any) -> np.ndarray:
         """Of the motion within the conserved totals, the least stable first."""

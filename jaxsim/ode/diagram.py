@@ -1,6 +1,7 @@
 """How steady states move with one parameter: branches, folds and their plot."""
 
 import dataclasses
+import functools
 import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -18,9 +19,11 @@ from jaxsim.ode.balance import Balance, is_stable, numbers_of
 from jaxsim.ode.continuation import Curve, Point
 from jaxsim.ode.equations import Numbers
 from jaxsim.ode.steady import Search, named_state
+from jaxsim.results import plots
 
 # Where branches are looked for, as shares of the range: uneven, as round values are often special.
 _SEEDS = (0.0, 0.117, 0.243, 0.371, 0.493, 0.619, 0.741, 0.877, 1.0)
+_WIDTHS = 1.5, 3.0, 0.7  # dashes show stability, so these tell names apart in grey
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -58,18 +61,15 @@ class Diagram:
 
     def plot(self, names: str | Sequence[str] | None = None, ax: Any = None) -> Any:
         """Draws stable states solid, unstable ones dashed and folds as dots. Returns the axes."""
-        import matplotlib.pyplot as plt
-
-        names = [names] if isinstance(names, str) else list(names or self.variables[:1])
+        names = plots.chosen(self.variables[:1], names)
         known = self.branches[0].state if self.branches else names
         for name in names:
             if name not in known:
                 raise ModelError(f"There is no {name!r} to plot. {suggest(name, known)}")
-        ax = ax or plt.subplots(layout="constrained")[1]
-        key = {}
-        for name in names:
-            (key[name],) = ax.plot([], [])
-            colour = key[name].get_color()
+        ax, key = plots.axes(ax), {}
+        for name, width in zip(names, itertools.cycle(_WIDTHS)):
+            (key[name],) = ax.plot([], [], linewidth=width)
+            look = {"color": key[name].get_color(), "linewidth": width}
             for branch in self.branches:
                 # A fold is itself on the edge, so a stretch is stable if either of its ends is.
                 stretches = enumerate(branch.stable[:-1] | branch.stable[1:])
@@ -77,15 +77,14 @@ class Diagram:
                     places = [place for place, _ in run]
                     part = slice(places[0], places[-1] + 2)
                     style = "-" if stable else "--"
-                    ax.plot(branch.values[part], branch[name][part], style, color=colour)
-            ax.plot(self.folds, [fold.state[name] for fold in self.folds], "o", color=colour)
+                    ax.plot(branch.values[part], branch[name][part], style, **look)
+            ax.plot(self.folds, [fold.state[name] for fold in self.folds], "o", **look)
         key = key if len(names) > 1 else {}
         for label, style in (("stable", "-"), ("unstable", "--"), ("fold", "o")):
             (key[label],) = ax.plot([], [], style, color="0.3")
-        for text in ax.legend(key.values(), key, frameon=False).get_texts():
-            text.set_parse_math(False)
-        ax.set_xlabel(self.parameter, parse_math=False)
-        ax.set_ylabel(names[0] if len(names) == 1 else "steady state", parse_math=False)
+        ax.legend(list(key.values()), [plots.literal(label) for label in key], frameon=False)
+        ax.set_xlabel(plots.literal(self.parameter))
+        ax.set_ylabel(plots.literal(names[0]) if len(names) == 1 else "steady state")
         if self.logarithmic:
             ax.set_xscale("log")
         return ax
@@ -100,6 +99,40 @@ def _check_range(network: Network, name: str, limits: Any) -> tuple[float, float
     if is_traced(ends) or ends.shape != (2,) or not -np.inf < ends[0] < ends[1] < np.inf:
         raise ModelError(f"The range of {name!r} must be (low, high), finite and rising.")
     return float(ends[0]), float(ends[1])
+
+
+@functools.partial(
+    jax.tree_util.register_dataclass,
+    data_fields=["network", "low", "high"],
+    meta_fields=["name", "logarithmic"],
+)
+@dataclasses.dataclass(frozen=True, eq=False)
+class _Range:
+    """A network at each share of a parameter's range."""
+
+    network: Network
+    name: str
+    low: Value
+    high: Value
+    logarithmic: bool
+
+    def value_at(self, share: Value) -> Value:
+        low, high = self.low, self.high
+        return low * (high / low) ** share if self.logarithmic else low + (high - low) * share
+
+    def network_at(self, share: Value) -> Network:
+        return self.network.with_values({self.name: self.value_at(share)})
+
+    def numbers_at(self, share: Value) -> Numbers:
+        return numbers_of(self.network_at(share))
+
+
+@jax.jit
+def _system(balance: Balance, along: _Range, z: Value) -> tuple[Value, Value]:
+    """The residual and its slopes. The last entry of `z` is the share of the range."""
+    y, share = z[:-1], z[-1]
+    residual, slope = jax.jvp(lambda s: balance.residual(y, along.numbers_at(s)), (share,), (1.0,))
+    return residual, jnp.column_stack([balance.jacobian(y, along.numbers_at(share)), slope])
 
 
 def _lies_on(curve: Curve, points: list[Point], z: np.ndarray) -> bool:
@@ -131,25 +164,9 @@ def bifurcation(
     """
     network = check_network(network).replace(params=params, initial=initial)
     low, high = _check_range(network, name, limits)
-    logarithmic = 0 < 100 * low < high
-
-    def value_at(share: Value) -> Value:
-        return low * (high / low) ** share if logarithmic else low + (high - low) * share
-
-    def network_at(share: Value) -> Network:
-        return network.with_values({name: value_at(share)})
-
-    def numbers_at(share: Value) -> Numbers:
-        return numbers_of(network_at(share))
-
-    balance = Balance(network_at(0.5))
-
-    @jax.jit
-    def system(z: Value) -> tuple[Value, Value]:
-        y, share = z[:-1], z[-1]
-        residual, slope = jax.jvp(lambda s: balance.residual(y, numbers_at(s)), (share,), (1.0,))
-        return residual, jnp.column_stack([balance.jacobian(y, numbers_at(share)), slope])
-
+    along = _Range(network, name, low, high, 0 < 100 * low < high)
+    balance, numbers_at = Balance(along.network_at(0.5)), along.numbers_at
+    system = functools.partial(_system, balance, along)
     search, seeds, refusals = Search(balance, starts), [], []
     for share in _SEEDS:
         try:
@@ -170,10 +187,10 @@ def bifurcation(
         states = [named_state(balance, z[:-1], numbers_at(z[-1])) for z, *_ in points]
         spectra = [balance.eigenvalues(np.asarray(system(z)[1])[:, :-1]) for z, *_ in points]
         stable = [is_stable(x) and not point.fold for x, point in zip(spectra, points, strict=True)]
-        values = value_at(np.array([point.z[-1] for point in points]))
+        values = along.value_at(np.array([point.z[-1] for point in points]))
         columns = {key: np.array([state[key] for state in states]) for key in states[0]}
         branches.append(Branch(values, columns, np.array(stable)))
         for place in np.flatnonzero([point.fold for point in points]):
             folds.append(Fold(values[place]))
             folds[-1].state = states[place]
-    return Diagram(name, branches, sorted(folds), balance.equations.names, logarithmic)
+    return Diagram(name, branches, sorted(folds), balance.equations.names, along.logarithmic)

@@ -50,6 +50,36 @@ def alike(first: np.ndarray, second: np.ndarray, tolerance: float) -> Value:
     return np.all(np.abs(first - second) <= tolerance * sizes, axis=-1)
 
 
+@jax.jit
+@functools.partial(jax.vmap, in_axes=(None, 0, 0, None, None))
+def _converged(balance: Balance, y: Value, flows: Value, scale: Value, numbers: Numbers) -> tuple:
+    def linearised(y: Value) -> tuple[Value, Value]:
+        slopes = jnp.nan_to_num(balance.jacobian(y, numbers), posinf=0.0, neginf=0.0)
+        return balance.residual(y, numbers), slopes
+
+    def iterate(count: Value, y: Value) -> Value:
+        residual, slopes = linearised(y)
+        pace = jnp.max(jnp.abs(slopes) * balance.is_free[:, None]) + 1e-100
+        shift = pace * jnp.maximum(flows * 0.6**count, 1e-30)
+        matrix = jnp.diag(shift * balance.is_free) - slopes
+        rows = 1.0 / (jnp.abs(matrix) @ jnp.abs(y) + 1e-200)
+        moved = y + jnp.linalg.solve(rows[:, None] * matrix, rows * residual)
+        moved = jnp.where(balance.signed, moved, jnp.maximum(moved, 0.1 * y))
+        return jnp.where(jnp.all(jnp.isfinite(moved)), moved, y)
+
+    def is_root(y: Value) -> Value:
+        residual, slopes = linearised(y)
+        small = jnp.abs(residual) <= 1e-10 * (jnp.abs(slopes) @ jnp.abs(y))
+        return jnp.all(small & (jnp.abs(y) < 1e14 * jnp.maximum(scale, 1.0)))
+
+    # An amount that is really 0 only ever comes near it.
+    y = jax.lax.fori_loop(0, _ITERATIONS, iterate, y)
+    cuts = jnp.array([1e-12, 1e-30, 0.0])[:, None] * jnp.maximum(jnp.max(jnp.abs(y)), scale)
+    options = jnp.where(jnp.abs(y) < cuts, 0.0, y)
+    roots = jax.vmap(is_root)(options)
+    return options[jnp.argmax(roots)], jnp.any(roots)
+
+
 class Search:
     """Newton's method, kept positive. Half the starts first follow the flow, in implicit steps of
     growing length, which finds stable states from much further away."""
@@ -59,37 +89,6 @@ class Search:
         if starts is not None and not (isinstance(starts, int | np.integer) and starts > 1):
             raise ModelError(f"starts must be a whole number above 1, not {starts!r}.")
         self.count = starts or int(np.clip(2e6 / size**2.5, 4, 512))
-        self._converge = jax.jit(jax.vmap(self._from_one, (0, 0, None, None)))
-        self._jacobian = jax.jit(balance.jacobian)
-
-    def _from_one(self, y: Value, flows: Value, scale: Value, numbers: Numbers) -> tuple:
-        balance = self.balance
-
-        def linearised(y: Value) -> tuple[Value, Value]:
-            slopes = jnp.nan_to_num(balance.jacobian(y, numbers), posinf=0.0, neginf=0.0)
-            return balance.residual(y, numbers), slopes
-
-        def iterate(count: Value, y: Value) -> Value:
-            residual, slopes = linearised(y)
-            pace = jnp.max(jnp.abs(slopes) * balance.is_free[:, None]) + 1e-100
-            shift = pace * jnp.maximum(flows * 0.6**count, 1e-30)
-            matrix = jnp.diag(shift * balance.is_free) - slopes
-            rows = 1.0 / (jnp.abs(matrix) @ jnp.abs(y) + 1e-200)
-            moved = y + jnp.linalg.solve(rows[:, None] * matrix, rows * residual)
-            moved = jnp.where(balance.signed, moved, jnp.maximum(moved, 0.1 * y))
-            return jnp.where(jnp.all(jnp.isfinite(moved)), moved, y)
-
-        def is_root(y: Value) -> Value:
-            residual, slopes = linearised(y)
-            small = jnp.abs(residual) <= 1e-10 * (jnp.abs(slopes) @ jnp.abs(y))
-            return jnp.all(small & (jnp.abs(y) < 1e14 * jnp.maximum(scale, 1.0)))
-
-        # An amount that is really 0 only ever comes near it.
-        y = jax.lax.fori_loop(0, _ITERATIONS, iterate, y)
-        cuts = jnp.array([1e-12, 1e-30, 0.0])[:, None] * jnp.maximum(jnp.max(jnp.abs(y)), scale)
-        options = jnp.where(jnp.abs(y) < cuts, 0.0, y)
-        roots = jax.vmap(is_root)(options)
-        return options[jnp.argmax(roots)], jnp.any(roots)
 
     def _scattered(self, start: np.ndarray, scale: float, rng: np.random.Generator) -> np.ndarray:
         shape = self.count, len(start)
@@ -117,11 +116,13 @@ class Search:
         points, flows = self._scattered(start, scale, rng), np.arange(self.count) % 2.0
         for _ in range(4):
             known = len(found)
-            ends, converged = map(np.asarray, self._converge(points, flows, scale, numbers))
+            ends, converged = map(
+                np.asarray, _converged(self.balance, points, flows, scale, numbers)
+            )
             for y in ends[converged]:
                 if found and alike(np.array(found), y, 1e-6).any():
                     continue
-                eigenvalues = self.balance.eigenvalues(self._jacobian(y, numbers))
+                eigenvalues = self.balance.eigenvalues(self.balance.jacobian(y, numbers))
                 sizes = np.abs(eigenvalues)
                 # Where states merge, rounding leaves only the first few digits.
                 if sizes.size and sizes.min() <= 1e-7 * sizes.max():

@@ -1,0 +1,118 @@
+"""Values that are given by name, in `params=` and `initial=`."""
+
+import math
+import numbers
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxsim.errors import ModelError, suggest
+from jaxsim.network.expression import Expression, Symbol, show
+from jaxsim.network.functions import Value
+from jaxsim.network.inputs import Input, as_floats, is_traced
+from jaxsim.network.parser import parse
+from jaxsim.network.structure import Definitions, Structure, bind
+
+
+def named(mapping: Mapping[str, Any] | None, argument: str) -> Mapping[str, Any]:
+    """An argument that should map names to values."""
+    if mapping is None:
+        return {}
+    if not isinstance(mapping, Mapping) or not all(isinstance(name, str) for name in mapping):
+        raise ModelError(f"{argument}= takes a dictionary from names to values.")
+    return mapping
+
+
+def with_entries(vector: Value, entries: Mapping[int, Value]) -> Value:
+    if not entries:
+        return vector
+    places, values = np.array(list(entries)), list(entries.values())
+    if is_traced(vector, values):
+        return jnp.asarray(vector).at[places].set(jnp.array(values, float))
+    vector = np.array(vector)
+    vector[places] = values
+    vector.flags.writeable = False
+    return vector
+
+
+def check_name(structure: Structure, name: str, argument: str) -> None:
+    places = {"params": structure.param_index, "initial": structure.species_index}
+    if name in places[argument]:
+        return
+    hint = suggest(name, places[argument])
+    for other, names in places.items():
+        hint = f"Set it with {other}=." if name in names else hint
+    if name in structure.definitions:
+        hint = f"It is defined as {show(structure.definitions[name])}."
+    kind = "parameter" if argument == "params" else "species"
+    raise ModelError(f"{name!r} is not a {kind} of this network. {hint}")
+
+
+def overridden(
+    structure: Structure,
+    formulas: Definitions,
+    others: Mapping[str, Any],
+    params: Any,
+    initial: Any,
+) -> tuple[dict[str, Value], dict[str, Expression], dict[str, Any]]:
+    """The numbers that are given, and then a network's `formulas` and `others` after them."""
+    assigned, extras = dict(formulas), dict(others)
+    given: dict[str, Value] = {}
+    for argument, overrides in (("params", params), ("initial", initial)):
+        for name, value in named(overrides, argument).items():
+            check_name(structure, name, argument)
+            assigned.pop(name, None)
+            extras.pop(name, None)
+            if type(value) is float and not math.isnan(value):  # a file has thousands
+                given[name] = value
+            elif isinstance(value, str | Expression):
+                assigned[name] = bind(parse(value), structure.names, f"The value of {name!r}")
+            elif argument == "params" and _is_extra(value):
+                extras[name], given[name] = _as_extra(name, value), 0.0
+            else:
+                given[name] = _as_scalar(name, value)
+    _check_extras(extras, structure)
+    return given, assigned, extras
+
+
+def _is_extra(value: Any) -> bool:
+    if isinstance(value, numbers.Real) or value is None:
+        return False
+    return not jax.tree_util.all_leaves([value]) or bool(getattr(value, "ndim", 0))
+
+
+def _as_extra(name: str, value: Any) -> Any:
+    return jax.tree.map(lambda leaf: as_floats(leaf, f"The value of {name!r}"), value)
+
+
+def _as_scalar(name: str, value: Any) -> Value:
+    number = as_floats(value, f"The value of {name!r}")
+    if number.ndim:
+        raise ModelError(
+            f"The initial amount of {name!r} must be one number. "
+            "For several, use sweep= or per_chain=."
+        )
+    if not is_traced(number) and np.isnan(number):
+        raise ModelError(f"The value of {name!r} is NaN.")
+    return number
+
+
+def _check_extras(extras: Mapping[str, Any], structure: Structure) -> None:
+    for name, value in extras.items():
+        if name in structure.changing_params:
+            raise ModelError(f"{name!r} is changed by the model, so it must be a plain number.")
+        timings = (time for event in structure.events for time in (event.at, event.every) if time)
+        if Symbol(name) in structure.nodes(timings):
+            raise ModelError(f"{name!r} times an event, so it must be a plain number.")
+        if not isinstance(value, Input) and is_read(name, structure):
+            raise ModelError(
+                f"{name!r} is used in a formula, so it must be one number or an input. "
+                "For several values, use sweep= or per_chain=."
+            )
+
+
+def is_read(name: str, structure: Structure) -> bool:
+    return Symbol(name) in structure.nodes(structure.expressions())
