@@ -11,6 +11,12 @@ from jaxsim.network.network import Network
 MAX_BYTES = 200_000_000
 # Imported on first use, as libsbml and antimony are slow to load.
 _READERS = {".xml": "sbml", ".sbml": "sbml", ".ant": "antimony_text", ".net": "bionetgen"}
+_INSTEAD = {
+    "": "The ready-made models are in js.models.",
+    ".bngl": "Run BioNetGen's generate_network(), and load the .net file that it writes.",
+    ".nc": "Read a saved result with js.open.",
+    ".txt": "Give reaction lines, as text, to js.Network.",
+}
 
 
 def _as_path(path: str | os.PathLike[str]) -> Path:
@@ -53,7 +59,8 @@ def load(
     try:
         if file.suffix.lower() not in _READERS:
             raise ModelError(
-                "A model file is SBML (.xml, .sbml), Antimony (.ant) or a BioNetGen network (.net)."
+                "A model file is SBML (.xml, .sbml), Antimony (.ant) or a BioNetGen network "
+                "(.net). " + _INSTEAD.get(file.suffix.lower(), _INSTEAD[".txt"])
             )
         text = _read_text(file, max_bytes)
         reader = importlib.import_module(f"jaxsim.formats.{_READERS[file.suffix.lower()]}")

@@ -42,6 +42,8 @@ class Settings:
     traced: bool = False
 
     def __post_init__(self) -> None:
+        if isinstance(self.tol, Mapping):
+            raise ModelError("tol comes before the bounds, so give them by name: bounds={...}.")
         for name in ("tol", "max_states", "max_work"):
             value = getattr(self, name)
             if (

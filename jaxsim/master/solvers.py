@@ -86,6 +86,11 @@ def stationary(
     1.0
     """
     study = Study(net, options, tol=tol, bounds=bounds)
+    if 2 < tol < np.inf and not bounds:
+        raise ModelError(
+            f"tol = {tol:g} allows any answer. A stationary law has no time: for the distribution "
+            "at one, use js.master.solve."
+        )
     return Distribution(times=None, origin=study.origin(np.float64(0)), **study.each(at_rest))
 
 
@@ -140,6 +145,8 @@ def first_passage(
     >>> passage.cdf.round(4), round(float(passage.mean), 6)
     (array([0.3233]), 1.5)
     """
+    if isinstance(times, str):
+        raise ModelError("The condition comes before the times: first_passage(net, 'X >= 80', 10).")
     times, start = saved_times(times, t0)
     formula = _condition(check_network(net), condition)
     study = Study(

@@ -11,7 +11,8 @@ from jaxsim.errors import ModelError, suggest
 from jaxsim.network.expression import show_number
 from jaxsim.network.functions import Value, array_module
 from jaxsim.network.inputs import Steps, as_floats, is_traced
-from jaxsim.network.network import Network, named
+from jaxsim.network.network import Network
+from jaxsim.network.overrides import named, refuse_keywords
 
 DEFAULT_POINTS = 101
 
@@ -22,9 +23,12 @@ def check_network(network: Any) -> Network:
             "jaxsim needs 64-bit numbers, and jax_enable_x64 has been turned off. "
             "Turn it back on: jax.config.update('jax_enable_x64', True)."
         )
+    if callable(network) and getattr(network, "__module__", "").startswith("jaxsim.models"):
+        raise ModelError(f"Call the model to get its network: js.models.{network.__name__}().")
     if not isinstance(network, Network):
         raise ModelError(
             f"Expected a js.Network, not {type(network).__name__}. "
+            "It is the first argument. "
             "Make one with js.Network(...), js.load(path) or js.models.NAME()."
         )
     return network
@@ -32,8 +36,9 @@ def check_network(network: Any) -> Network:
 
 def given_options(options: Mapping[str, Any], known: Collection[str]) -> dict[str, Any]:
     """The keyword arguments that are not None. An unknown one is refused."""
-    for name in options.keys() - set(known):
-        raise ModelError(f"There is no argument {name!r}. {suggest(name, known)}")
+    for name in {"seed", "n"} & options.keys() - set(known):
+        raise ModelError(f"There is no argument {name!r}: nothing is sampled here. Leave it out.")
+    refuse_keywords(dict.fromkeys(options.keys() - set(known)), list(known))
     return {name: value for name, value in options.items() if value is not None}
 
 
@@ -91,7 +96,10 @@ def _columns(network: Network, given: Mapping[str, Any] | None, argument: str) -
             raise ModelError(f"{argument}= cannot vary {name!r}, which is not a plain number.")
         column = as_floats(values, f"The {argument} values of {name!r}")
         if column.ndim != 1 or not column.size:
-            raise ModelError(f"The {argument} values of {name!r} must be a flat, non-empty array.")
+            raise ModelError(
+                f"The {argument} values of {name!r} must be a flat, non-empty array. "
+                "For one value, use params= or initial=."
+            )
         if not is_traced(column) and np.isnan(column).any():
             raise ModelError(f"The {argument} values of {name!r} include NaN.")
         columns[name] = column

@@ -8,8 +8,9 @@ import numpy as np
 
 from jaxsim.errors import ModelError, suggest
 from jaxsim.network.events import Event, Formula
+from jaxsim.network.expression import Symbol
 from jaxsim.network.inputs import as_floats, is_traced
-from jaxsim.network.overrides import is_read, named
+from jaxsim.network.overrides import named
 from jaxsim.network.parser import parse
 from jaxsim.network.reaction import Step
 from jaxsim.network.structure import (
@@ -34,8 +35,13 @@ def assembled(
     """`placed` has each reaction with words for where it was written."""
     defined = {name: parse(text) for name, text in named(observables, "observables").items()}
     changing = {name: parse(text) for name, text in named(derivatives, "derivatives").items()}
-    reacting = tuple(species)
+    reacting = dict.fromkeys(species)
     inert = [name for name in initial if name not in reacting]
+    for name in params.keys() & reacting.keys():
+        raise ModelError(
+            f"{name!r} is both a species and a parameter. "
+            "Give its count in initial=, or rename one."
+        )
     known: dict[str, str] = {}
     kinds = {"a species": (*reacting, *inert), "a parameter": params, "an observable": defined}
     for kind, names in kinds.items():
@@ -85,13 +91,14 @@ def from_matrix(
     return names, placed
 
 
-def _refuse_unused(inert: Iterable[str], structure: Structure) -> None:
+def _refuse_unused(inert: Sequence[str], structure: Structure) -> None:
     """A name in `initial` that nothing reads or changes is most likely mistyped."""
     if any(step.function for step in structure.reactions):
         return
     changed = {name for event in structure.events for name, _ in event.set}
     changed |= {name for name, _ in structure.derivatives}
+    read = set(structure.nodes(structure.expressions())) if inert else ()
     for name in inert:
-        if name not in changed and not is_read(name, structure):
+        if name not in changed and Symbol(name) not in read:
             others = [species for species in structure.species if species != name]
             raise ModelError(f"initial= names {name!r}, which is unused. {suggest(name, others)}")

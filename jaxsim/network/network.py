@@ -4,7 +4,7 @@ import dataclasses
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from types import MappingProxyType
-from typing import Any, NoReturn, Self
+from typing import Any, Never, NoReturn, Self
 
 import jax
 import jax.numpy as jnp
@@ -17,7 +17,7 @@ from jaxsim.network.events import Event, Formula
 from jaxsim.network.expression import show
 from jaxsim.network.functions import Value, array_module, as_number, evaluate
 from jaxsim.network.inputs import as_floats, is_traced
-from jaxsim.network.overrides import check_name, overridden, with_entries
+from jaxsim.network.overrides import check_name, overridden, refuse_keywords, with_entries
 from jaxsim.network.overrides import named as named
 from jaxsim.network.rates import Scope
 from jaxsim.network.reaction import Reaction, Step, parse_reactions
@@ -59,7 +59,9 @@ class Network:
         observables: Mapping[str, Formula] | None = None,
         events: Event | Iterable[Event] | None = None,
         derivatives: Mapping[str, Formula] | None = None,
+        **stray: Never,
     ) -> None:
+        refuse_keywords(stray, ("params", "initial", "observables", "events", "derivatives"))
         placed = list(parse_reactions(reactions))
         sides = (side for _, s in placed for side in (s.reactants, s.products, s.bursts))
         species = dict.fromkeys(name for side in sides for name, _ in side)
@@ -122,8 +124,10 @@ class Network:
         params: Mapping[str, Any] | None = None,
         initial: Mapping[str, Any] | None = None,
         events: Event | Iterable[Event] | None = None,
+        **stray: Never,
     ) -> Self:
         """A copy with some parameters or starting amounts changed, or with these events instead."""
+        refuse_keywords(stray, ("params", "initial", "events"))
         structure = self.structure
         if events is not None:
             structure = dataclasses.replace(structure, events=bind_events(events, structure))
@@ -233,7 +237,8 @@ class Network:
 
         if self.structure.function or any(step.function for step in self.reactions):
             at = jnp.vectorize(at, signature=",".join(["()"] * (1 + len(columns))) + "->(r)")
-        return at(as_floats(t, "The time"), *columns)
+        with np.errstate(all="ignore"):
+            return at(as_floats(t, "The time"), *columns)
 
     def to_sbml(self, path: str | os.PathLike[str]) -> None:
         """Writes the network as an SBML Level 3 file."""

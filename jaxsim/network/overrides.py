@@ -2,7 +2,7 @@
 
 import math
 import numbers
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import jax
@@ -16,13 +16,31 @@ from jaxsim.network.inputs import Input, as_floats, is_traced
 from jaxsim.network.parser import parse
 from jaxsim.network.structure import Definitions, Structure, bind
 
+_EXAMPLES = {
+    "params": "{'k': 0.5}",
+    "initial": "{'A': 100}",
+    "observables": "{'total': 'A + B'}",
+    "sweep": "{'k': [1, 2, 3]}",
+    "bounds": "{'A': (0, 200)}",
+}
+
+
+def refuse_keywords(stray: Mapping[str, Any], known: Sequence[str]) -> None:
+    for name in stray:
+        raise ModelError(
+            f"There is no argument {name!r}. {suggest(name, known)} "
+            f"If it is a parameter, write params={{{name!r}: ...}}."
+        )
+
 
 def named(mapping: Mapping[str, Any] | None, argument: str) -> Mapping[str, Any]:
     """An argument that should map names to values."""
     if mapping is None:
         return {}
     if not isinstance(mapping, Mapping) or not all(isinstance(name, str) for name in mapping):
-        raise ModelError(f"{argument}= takes a dictionary from names to values.")
+        example = _EXAMPLES.get(argument)
+        such = f", such as {argument}={example}" if example else ""
+        raise ModelError(f"{argument}= takes a dictionary from names to values{such}.")
     return mapping
 
 
@@ -69,13 +87,23 @@ def overridden(
             if type(value) is float and not math.isnan(value):  # a file has thousands
                 given[name] = value
             elif isinstance(value, str | Expression):
-                assigned[name] = bind(parse(value), structure.names, f"The value of {name!r}")
+                assigned[name] = _as_formula(name, value, structure)
             elif argument == "params" and _is_extra(value):
                 extras[name], given[name] = _as_extra(name, value), 0.0
             else:
                 given[name] = _as_scalar(name, value)
     _check_extras(extras, structure)
     return given, assigned, extras
+
+
+def _as_formula(name: str, value: str | Expression, structure: Structure) -> Expression:
+    try:
+        formula = parse(value)
+    except ModelError as error:
+        raise ModelError(
+            f"The value of {name!r} is a number or a formula, with no unit. {error}"
+        ) from None
+    return bind(formula, structure.names, f"The value of {name!r}")
 
 
 def _is_extra(value: Any) -> bool:
@@ -89,6 +117,11 @@ def _as_extra(name: str, value: Any) -> Any:
 
 
 def _as_scalar(name: str, value: Any) -> Value:
+    if callable(value):
+        raise ModelError(
+            f"The value of {name!r} is a function. Write a formula in t in the reaction, as in "
+            "'0 -> A @ k*(1 + sin(t))', or use js.Steps or js.Interpolated."
+        )
     number = as_floats(value, f"The value of {name!r}")
     if number.ndim:
         raise ModelError(
@@ -107,12 +140,12 @@ def _check_extras(extras: Mapping[str, Any], structure: Structure) -> None:
         timings = (time for event in structure.events for time in (event.at, event.every) if time)
         if Symbol(name) in structure.nodes(timings):
             raise ModelError(f"{name!r} times an event, so it must be a plain number.")
-        if not isinstance(value, Input) and is_read(name, structure):
+        if not isinstance(value, Input) and _is_read(name, structure):
             raise ModelError(
                 f"{name!r} is used in a formula, so it must be one number or an input. "
-                "For several values, use sweep= or per_chain=."
+                "For several values, use sweep= or per_chain=; for values in time, js.Steps."
             )
 
 
-def is_read(name: str, structure: Structure) -> bool:
+def _is_read(name: str, structure: Structure) -> bool:
     return Symbol(name) in structure.nodes(structure.expressions())

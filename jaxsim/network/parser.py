@@ -5,6 +5,7 @@ import re
 from typing import NoReturn
 
 from jaxsim.errors import ModelError, suggest
+from jaxsim.network import hints
 from jaxsim.network.expression import (
     MAX_DEPTH,
     OPERATORS,
@@ -14,11 +15,13 @@ from jaxsim.network.expression import (
     Symbol,
     call,
     depth,
+    walk,
 )
 from jaxsim.network.functions import FUNCTIONS, RANDOM
+from jaxsim.network.inputs import as_floats
 
 NAME = r"[^\W\d]\w*(?:\.[^\W\d]\w*)*"  # dots name local parameters: reaction.k
-_NUMBER = r"(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?"
+_NUMBER = r"(?:[0-9]++\.?+[0-9]*+|\.[0-9]+)(?:[eE][-+]?[0-9]+)?"
 _TOKEN = re.compile(rf"{_NUMBER}|{NAME}|\*\*|[<>=!]=|&&|\|\||\S")
 _INFIX = {
     spelling.strip(): name
@@ -31,6 +34,13 @@ _ASSOCIATIVE = ("add", "mul", "and", "or")
 _SYNONYMS = {"ln": "log", "ceiling": "ceil", "power": "pow"} | {
     "arc" + name: "a" + name for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")
 }
+_USAGES = {
+    "hill": "hill(x, K, n)",
+    "repress": "repress(x, K, n)",
+    "where": "where(condition, a, b)",
+    "binomial": "binomial(trials, probability)",
+    "normal": "normal(mean, deviation)",
+}
 
 
 class Parser:
@@ -40,6 +50,7 @@ class Parser:
         self.text = text
         self.tokens = _TOKEN.findall(text)[::-1]
         self.nesting = 0
+        self.spare = 1000 + 2 * len(self.tokens)  # nodes that a < b < c may repeat
 
     def peek(self) -> str:
         return self.tokens[-1] if self.tokens else ""
@@ -57,9 +68,9 @@ class Parser:
         )
 
     def unexpected(self, wanted: str) -> NoReturn:
-        found = repr(self.peek()) if self.tokens else "the end"
-        hint = " Compare with '=='." if self.peek() == "=" else ""
-        self.fail(f"expected {wanted} but found {found}.{hint}")
+        found = repr(self.peek()[:60]) if self.tokens else "the end"
+        hint = hints.for_token(self.peek(), self.text)
+        self.fail(f"expected {wanted} but found {found}. {hint}".strip())
 
     def finish(self) -> None:
         if self.tokens:
@@ -74,6 +85,12 @@ class Parser:
 
     def _too_deep(self) -> NoReturn:
         self.fail(f"it is nested more than {MAX_DEPTH} deep. Name its parts as observables.")
+
+    def _repeat(self, tree: Expression) -> None:
+        """Chains within chains would double the tree at every level."""
+        self.spare -= sum(1 for _ in walk(tree))
+        if self.spare < 0:
+            self.fail("it has too many chains of comparisons. Name its parts as observables.")
 
     def _next_operator(self) -> str | None:
         return _INFIX.get(self.peek())
@@ -95,6 +112,7 @@ class Parser:
             elif compared is None:
                 left, compared = call(name, *operands), right
             else:  # a < b < c
+                self._repeat(compared)
                 left, compared = call("and", left, call(name, compared, right)), right
         self.nesting -= 1
         return left
@@ -127,15 +145,17 @@ class Parser:
         if function is None:
             choices = [known for known in (*FUNCTIONS, *RANDOM) if known not in OPERATORS]
             self.fail(
-                f"{name!r} is not a function; to multiply, write {name}*(...). "
-                + suggest(name, choices)
+                f"{name!r} is not a function. {hints.for_function(name)} " + suggest(name, choices)
             )
         arguments = [self._operation(0)]
         while self.accept(","):
             arguments.append(self._operation(0))
         self._close()
         if function.arity not in (None, len(arguments)):
-            self.fail(f"{name} takes {function.arity} argument(s), not {len(arguments)}.")
+            usage = _USAGES.get(name, f"{name}({', '.join('abc'[: function.arity])})")
+            self.fail(
+                f"{name} takes {function.arity} argument(s), not {len(arguments)}. Write {usage}."
+            )
         return call(name, *arguments)
 
 
@@ -144,7 +164,9 @@ def parse(formula: "str | float | Expression") -> Expression:
     if isinstance(formula, Expression):
         return formula
     if isinstance(formula, numbers.Real):
-        return Number(float(formula))
+        return Number(float(as_floats(formula, "A formula")))
+    if callable(formula):
+        raise ModelError("A formula is text, such as 'P >= 80' or 'k*A', not a Python function.")
     if not isinstance(formula, str):
         raise ModelError(
             f"A formula is text or a plain number, not {type(formula).__name__}. "

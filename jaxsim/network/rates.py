@@ -186,7 +186,7 @@ class Scope:
         rows, columns, amounts = map(list, zip(*entries, strict=True))
         if array_module(*amounts) is jnp:
             return jnp.asarray(matrix).at[np.array(rows), np.array(columns)].add(jnp.array(amounts))
-        whole = all(map(is_whole, amounts))
+        whole = all(is_whole(amount) and abs(amount) <= 2**53 for amount in amounts)
         matrix = np.zeros(matrix.shape, int) if whole else matrix
         np.add.at(matrix, (rows, columns), np.array(amounts, matrix.dtype))
         return matrix

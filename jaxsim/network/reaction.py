@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 from jaxsim.errors import ModelError
+from jaxsim.network import hints
 from jaxsim.network.expression import Expression, Number, show, show_number
 from jaxsim.network.parser import NAME, Parser, parse
 
@@ -107,9 +108,9 @@ class Reaction:
         return [step._replace(delay=parse(self.delay)) for step in steps]
 
 
-_ARROW = re.compile(r"<-+>|<=>|↔|⇌|-+>|→")
+_ARROW = re.compile(r"<-++>|<=>|↔|⇌|(?<!-)-++>|→")
 _LABEL = re.compile(rf"\s*({NAME})\s*:")
-_TERM = re.compile(rf"(?:([0-9]+\.?[0-9]*|\.[0-9]+)\s*(?:\*\s*)?)?({NAME})")
+_TERM = re.compile(rf"(?:([0-9]++\.?+[0-9]*+|\.[0-9]+)\s*(?:\*\s*)?)?({NAME})")
 _BURST = re.compile(rf"geometric\s*\((.*)\)\s*(?:\*\s*)?({NAME})")
 MAX_ORDER = 100
 
@@ -125,16 +126,21 @@ def _terms(text: str) -> Iterator[str]:
     yield text[start:].strip()
 
 
-def _parse_side(text: str) -> tuple[Side, tuple[tuple[str, Expression], ...]]:
+def _parse_side(text: str, has_rate: bool) -> tuple[Side, tuple[tuple[str, Expression], ...]]:
     amounts: dict[str, float] = {}
     bursts = []
-    for term in _terms(text) if text.strip() not in ("", "0", "∅") else ():
+    for term in _terms(text) if text.strip() not in ("", "0", "∅", "Ø", "⌀") else ():
         if burst := _BURST.fullmatch(term):
             bursts.append((burst[2], parse(burst[1])))
         elif plain := _TERM.fullmatch(term):
             amounts[plain[2]] = amounts.get(plain[2], 0.0) + float(plain[1] or 1)
         else:
-            raise ModelError(f"Expected a species, as in 'A' or '2 A', but found {term[:80]!r}.")
+            raise ModelError(
+                f"Expected a species, as in 'A' or '2 A', but found {term[:80]!r}. "
+                + hints.for_species(has_rate)
+            )
+    if max(amounts.values(), default=0) > 2**53:
+        raise ModelError("A reaction changes a count by 2^53 at most. Use a larger unit.")
     return tuple(amounts.items()), tuple(bursts)
 
 
@@ -157,8 +163,10 @@ def parse_line(line: str, function: Callable[..., Any] | None = None) -> list[St
     equation, *rate = re.split(r"([@;])", text[label.end() if label else 0 :], maxsplit=1)
     arrows = _ARROW.findall(equation)
     if len(arrows) != 1:
-        raise ModelError("A reaction has one arrow, '->' or '<->', as in 'A + B -> C @ k'.")
-    (reactants, left_bursts), (products, bursts) = map(_parse_side, _ARROW.split(equation))
+        rule = "A reaction has one arrow, '->' or '<->', as in 'A + B -> C @ k'."
+        raise ModelError(f"{rule} {hints.for_arrows(text, len(arrows))}".strip())
+    sides = (_parse_side(side, bool(rate or function)) for side in _ARROW.split(equation))
+    (reactants, left_bursts), (products, bursts) = sides
     paired = arrows[0][0] in "<↔⇌"
     if left_bursts or (bursts and paired):
         raise ModelError("A burst can only be the product of a one-way reaction.")
@@ -172,7 +180,8 @@ def parse_line(line: str, function: Callable[..., Any] | None = None) -> list[St
         raise ModelError("The rate is missing: add '@ constant' or '; propensity'.")
     rates, delay = _parse_rates(rate[1])
     if len(rates) != 1 + paired:
-        raise ModelError("'->' takes one rate, and '<->' takes two: '@ forward, backward'.")
+        comma = " Write decimals with a point." * bool(re.search(r"\d,\d", rate[1]))
+        raise ModelError(f"'->' takes one rate, and '<->' takes two: '@ forward, backward'.{comma}")
     if paired and delay is not None:
         raise ModelError("A delayed reaction goes one way: write the pair as two lines.")
     backward = Step(products, reactants, name=name and f"{name}_reverse")
