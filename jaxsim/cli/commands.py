@@ -7,10 +7,11 @@ from typing import Annotated, Any
 
 import typer
 
-from jaxsim import ensemble, master, models
+from jaxsim import ensemble, master, models, moments
 from jaxsim.cli import options, output
 from jaxsim.ensemble.study import default_method
 from jaxsim.errors import ModelError, SimulationError
+from jaxsim.moments.hierarchy import MAX_EQUATIONS
 from jaxsim.network.jumps import for_jumps
 from jaxsim.ode import ODE
 
@@ -40,6 +41,10 @@ Settings = Annotated[
 ]
 Sweep = Annotated[list[str] | None, _option(metavar="NAME=FIRST:LAST:COUNT", help="Or NAME=a,b,c.")]
 Plot = Annotated[Path | None, _option(help="A picture: .png, .pdf or .svg.")]
+Until = Annotated[float | None, _option(help="The end time. Without it, the stationary law.")]
+AtRest = Annotated[bool, _option("--stationary", help="The same as no --until.")]
+Bounds = Annotated[list[str] | None, _option(metavar="NAME=LOW:HIGH", help="Found by default.")]
+Solution = Annotated[Path | None, _option("-o", "--output", help="All as .nc, moments as .csv.")]
 
 
 @app.command()
@@ -85,21 +90,15 @@ def run(
 @app.command("master")
 def solve_master(
     model: Model,
-    until: Annotated[
-        float | None, _option(help="The end time. Without it, the stationary law.")
-    ] = None,
-    stationary: Annotated[bool, _option("--stationary", help="The same as no --until.")] = False,
+    until: Until = None,
+    stationary: AtRest = False,
     points: Points = 101,
     tol: Annotated[float, _option(help="The L1 error; 1e-8 by default.")] = 1e-8,
-    bounds: Annotated[
-        list[str] | None, _option(metavar="NAME=LOW:HIGH", help="Found by default.")
-    ] = None,
+    bounds: Bounds = None,
     reflecting: Annotated[bool, _option("--reflecting", help="Reflects at --bounds.")] = False,
     settings: Settings = None,
     sweep: Sweep = None,
-    out: Annotated[
-        Path | None, _option("-o", "--output", help="All as .nc, moments as .csv.")
-    ] = None,
+    out: Solution = None,
     plot: Plot = None,
     volume: Volume = None,
     molecules_per_unit: PerUnit = None,
@@ -108,10 +107,8 @@ def solve_master(
 ) -> None:
     """Solves the master equation. Without -o, prints means and standard deviations."""
     output.check_outputs(out, plot)
-    if stationary and until is not None:
-        raise ModelError("Give either --until or --stationary.")
+    times = options.read_span(until, stationary, points)
     network = options.read_model(model, volume, molecules_per_unit)
-    times = () if until is None else (options.read_times(until, points),)
     solve: Any = master.solve if times else master.stationary
     result = solve(
         options.with_settings(network, settings or ()),
@@ -122,6 +119,56 @@ def solve_master(
         sweep=options.read_sweep(sweep or ()),
         max_states=max_states,
         max_work=max_work,
+    )
+    output.report(result, out, plot)
+    if not out:
+        print(repr(result))
+
+
+@app.command("moments")
+def solve_moments(
+    model: Model,
+    until: Until = None,
+    stationary: AtRest = False,
+    points: Points = 101,
+    order: Annotated[int | None, _option(help="2 by default; 12 for maxent at rest.")] = None,
+    closure: Annotated[
+        str | None, _option(help=f"{', '.join(options.CLOSURES)}. normal in time, maxent at rest.")
+    ] = None,
+    equations: Annotated[bool, _option("--equations", help="Prints them, unsolved.")] = False,
+    bounds: Bounds = None,
+    settings: Settings = None,
+    sweep: Sweep = None,
+    out: Solution = None,
+    plot: Plot = None,
+    volume: Volume = None,
+    molecules_per_unit: PerUnit = None,
+    max_equations: Annotated[float, _option(help="5,000 by default.")] = MAX_EQUATIONS,
+    max_states: Annotated[float | None, _option(help="In the support of maxent.")] = None,
+) -> None:
+    """Closes and solves the moment equations. Without -o, prints means and standard deviations."""
+    output.check_outputs(out, plot)
+    times = options.read_span(until, stationary, points)
+    network = options.read_model(model, volume, molecules_per_unit)
+    network = options.with_settings(network, settings or ())
+    closure = options.read_closure(closure or ("normal" if times else "maxent"))
+    if order is None:
+        order = 12 if closure == "maxent" and not (times or equations) else 2
+    if equations:
+        if out or plot or sweep:
+            raise ModelError("--equations only prints, so it takes no -o, --plot or --sweep.")
+        print(moments.equations(network, order, max_equations=max_equations))
+        return
+    solve: Any = moments.solve if times else moments.stationary
+    result = solve(
+        network,
+        *times,
+        order=order,
+        closure=closure,
+        bounds=options.read_bounds(bounds or ()),
+        sweep=options.read_sweep(sweep or ()),
+        max_equations=max_equations,
+        max_states=max_states,
     )
     output.report(result, out, plot)
     if not out:
@@ -161,6 +208,11 @@ def _for_the_shell(message: str) -> str:
         "js.TauLeap()": "--method tau-leap",
         "max_firings=": "--max-firings",
         "max_states=": "--max-states",
+        "max_equations=": "--max-equations",
+        "closure='maxent'": "--closure maxent",
+        "closure='normal' with order=2": "--closure normal",
+        "js.moments.solve": "--until",
+        " With on_failure='flag' the others are kept.": "",
         "max_work=": "--max-work",
         "bounds=": "--bounds",
         "tol=": "--tol",
@@ -168,6 +220,8 @@ def _for_the_shell(message: str) -> str:
         "js.master.solve": "--until",
         "js.statistics or js.simulate": "jaxsim run",
         "js.simulate or js.statistics": "jaxsim run",
+        "js.master.stationary": "jaxsim master",
+        "js.master": "jaxsim master",
         "seed=0": "--seed 0",
         "sweep=": "--sweep",
         "save=": "--save",

@@ -10,6 +10,7 @@ import numpy as np
 
 from jaxsim import formats, methods, models, ode
 from jaxsim.errors import ModelError, suggest
+from jaxsim.moments import study
 from jaxsim.network import Network
 
 METHODS: dict[str, Any] = {
@@ -23,6 +24,7 @@ METHODS: dict[str, Any] = {
     "hybrid": methods.Hybrid,
     "ode": ode.ODE,
 }
+CLOSURES = {name.replace("_", "-"): name for name in study.CLOSURES}
 _MOST_POINTS = 10**7
 
 
@@ -47,6 +49,13 @@ def read_method(name: str | None, dt: float | None) -> Any:
     if dt is None and "dt" in fields and fields["dt"].default is dataclasses.MISSING:
         raise ModelError(f"--method {name} needs a step: add --dt.")
     return method and (method() if dt is None else method(dt=dt))
+
+
+def read_closure(name: str) -> str:
+    spelled = name.lower().replace("_", "-")
+    if spelled not in CLOSURES:
+        raise ModelError(f"There is no closure {name!r}. {suggest(name, CLOSURES)}")
+    return CLOSURES[spelled]
 
 
 def read_number(text: str, option: str) -> float:
@@ -105,3 +114,10 @@ def read_times(until: float, points: int) -> np.ndarray:
     if not 1 <= points <= _MOST_POINTS:
         raise ModelError(f"--points must be from 1 to {_MOST_POINTS:,}, not {points}.")
     return np.linspace(0, until, points) if points > 1 else np.array([until])
+
+
+def read_span(until: float | None, stationary: bool, points: int) -> tuple[np.ndarray, ...]:
+    """The times as a solver's argument, or no argument for the stationary one."""
+    if stationary and until is not None:
+        raise ModelError("Give either --until or --stationary.")
+    return () if until is None else (read_times(until, points),)

@@ -148,11 +148,12 @@ class Hierarchy:
         terms = self._differences
         return jnp.append(drift, terms.summed(flows[terms.left, terms.right])[first.stop :])
 
-    def matrix(self, couplings: Value) -> Value:
-        """(tracked, needed): the linear equations of the moments about a fixed point."""
-        terms, shape = self._differences, (len(self.tracked), len(self.needed))
-        entries = terms.weights[:, None] * couplings[terms.left]
-        places = terms.rows[:, None], self._products[:, terms.right].T
+    def matrix(self, couplings: Value, rows: int | None = None) -> Value:
+        """(tracked, needed), or its first `rows`: the linear equations of the raw moments."""
+        terms, shape = self._differences, (rows or len(self.tracked), len(self.needed))
+        own = terms.rows < shape[0]
+        entries = terms.weights[own, None] * couplings[terms.left[own]]
+        places = terms.rows[own, None], self._products[:, terms.right[own]].T
         if array_module(entries) is jnp:
             return jnp.zeros(shape).at[places].add(entries)
         np.add.at(found := np.zeros(shape), places, entries)

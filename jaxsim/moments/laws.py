@@ -128,7 +128,7 @@ class Laws:
         series = [m for plan in self.taylor.values() for m in up_to(*plan)]
         self.terms = Monomials([*(term[1] for term in terms), *series], weights.shape[1])
         formulas = {formula: k for k, formula in enumerate(dict.fromkeys(t[2] for t in terms))}
-        self._formulas, self._rests = list(formulas), padded([term[3] for term in terms])
+        self.formulas, self._rests = list(formulas), padded([term[3] for term in terms])
         width = len(self.terms)
         self._sum = Bilinear.of(
             [
@@ -180,11 +180,15 @@ class Laws:
     def is_linear(self) -> bool:
         return not self.taylor and not self.cut_offs and self.terms.degrees[-1] <= 1
 
+    def polynomial(self, point: Value, factors: Value) -> Value:
+        """The coefficients of the polynomial laws, given the value of each of `formulas`."""
+        found = self._sum(factors, products(point, self._rests))
+        return found.reshape(len(self.polynomials), len(self.terms))
+
     def coefficients(self, point: Value, scope: Scope, law: Law) -> Value:
         """(reactions, terms)"""
-        factors = [scope.number(formula) for formula in self._formulas]
-        found = self._sum(array_module(*factors).array(factors), products(point, self._rests))
-        found = found.reshape(len(self.polynomials), len(self.terms))
+        factors = [scope.number(formula) for formula in self.formulas]
+        found = self.polynomial(point, array_module(*factors).array(factors))
         for index, (variables, degree) in self.taylor.items():
             places = np.array([self.terms.index[m] for m in up_to(variables, degree)])
             along = self.weights[:, variables]

@@ -68,7 +68,7 @@ class Bilinear(NamedTuple):
 
     def summed(self, terms: Value) -> Value:
         if array_module(terms) is np:
-            return np.bincount(self.rows, self.weights * terms, self.size)
+            return np.bincount(self.rows, self.weights * terms, self.size).astype(float)
         return jnp.zeros(self.size).at[self.rows].add(self.weights * terms)
 
     def __call__(self, a: Value, b: Value) -> Value:
@@ -122,6 +122,11 @@ class Monomials:
     def shifted(self, moments: Value, by: Value) -> Value:
         """The moments of x + by."""
         return self.convolution(self.powers(by), moments)
+
+    def shift_matrix(self, by: Value) -> Value:
+        """`shifted`, as a matrix."""
+        terms, square = self.convolution, jnp.zeros((len(self), len(self)))
+        return square.at[terms.rows, terms.right].add(terms.weights * self.powers(by)[terms.left])
 
     @functools.cached_property
     def cumulant_terms(self) -> list[Bilinear]:

@@ -72,6 +72,8 @@ class Study:
         self.frame = coordinates(self.moves)
         most = self.limit("max_equations", MAX_EQUATIONS)
         self.order = check_order(order, len(self.frame.free), most)
+        if closure == "linear_noise" and self.order != 2:
+            raise ModelError("The linear noise approximation is of order 2.")
 
     def _check_options(self) -> None:
         closure, given = self.closure, self.options

@@ -118,9 +118,8 @@ class Moments(Result):
     def moment(self, name: str, k: int, central: bool = False) -> Value:
         """The mean of a species to the power `k`, up to the order; `central` is about its mean.
 
-        >>> result = js.moments.stationary(js.models.birth_death(), order=3, closure="normal")
-        >>> round(float(result.moment("X", 3, central=True)), 6)
-        10.0
+        >>> round(float(js.moments.stationary(js.models.schlogl()).moment("X", 2)))
+        2461
         """
         species = self.network.structure.species_index
         if not isinstance(name, str) or name not in species:
@@ -215,7 +214,7 @@ class Moments(Result):
         if self.sweep:
             ax = distribution_plots.swept(self, chosen, ax)
             return plots.finish(ax, [*self.sweep][-1], ax.get_ylabel(), self._note(chosen))
-        if self._has_distribution and len(chosen) <= 3 or self.density is not None:
+        if self.density is not None or (self.rebuild and len(self.network.species) <= 3):
             return self.plot_histogram(names, ax=ax)
         means, spreads = ([answer(name) for name in chosen] for answer in (self.mean, self.std))
         ax, labels = plots.axes(ax), [plots.literal(name) for name in chosen]

@@ -88,3 +88,14 @@ def test_mistakes_get_one_line(jaxsim, tmp_path, line, code, message):
     assert (ended, printed, errors.count("\n")) == (code, "", 1)
     assert message in errors
     assert not list(tmp_path.iterdir())
+
+
+def test_moments(jaxsim):
+    code, printed, _ = jaxsim("moments schlogl")
+    assert code == 0 and "40.2568" in printed and "maxent closure of order 12" in printed
+    assert jaxsim("moments gene_expression --until 100 -o gene.csv")[0] == 0
+    assert pd.read_csv("gene.csv")["P_var"].iloc[-1] == pytest.approx(3595.9222)
+    assert "d<X>/dt = k - gamma*<X>" in jaxsim("moments birth_death --equations")[1]
+    code, _, errors = jaxsim("moments vilar --closure normal --order 9")
+    assert code == 2 and "--max-equations" in errors
+    assert "Did you mean 'linear-noise'" in jaxsim("moments sir --closure linear")[2]

@@ -52,7 +52,7 @@ class Support(NamedTuple):
         return xp.pad(rates, [(0, len(self.targets) - len(rates)), (0, 0)]), wrong
 
     def leaks(self, graph: Graph, rates: Value, p: Value) -> Value:
-        """For each limit, and then for other gaps, the probability that the next firing is blocked."""
+        """The chance that the next firing is blocked: at each limit, and then elsewhere."""
         rates = rates[: len(self.faces)]
         blocked = graph.targets[: len(rates)] == np.arange(len(p))
         shares = blocked * rates * p / jnp.maximum(rates.sum(0), 1e-300)
@@ -60,7 +60,8 @@ class Support(NamedTuple):
 
 
 def _round_size(size: int) -> int:
-    return 256 if size <= 256 else int(2 ** (math.ceil(2 * math.log2(size)) / 2) + 1)
+    small = [step for step in (256, 1024, 2048, 4096) if size <= step]
+    return small[0] if small else math.ceil(2 ** (math.ceil(2 * math.log2(size)) / 2))
 
 
 def support_in(
