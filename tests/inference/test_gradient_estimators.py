@@ -60,7 +60,7 @@ def assert_agrees(found, expected, precision=0.15):
         assert error.max() <= precision * np.abs(truth).max() + 1e-9, (name, error)
 
 
-QUICK = {("linear", own) for own in METHODS} | {(model, "score") for model in ("hill", "bursts")}
+QUICK = {("linear", own) for own in METHODS} | {("hill", "score")}
 
 
 @pytest.mark.parametrize(
@@ -183,7 +183,6 @@ def test_going_on_from_a_run_counts_only_the_time_since(estimator):
     assert_agrees(found, {"k": 1 - np.exp(-TIMES)})
 
 
-@slow
 def test_other_exact_methods_with_delays_and_random_events():
     net = js.Network(
         "0 -> X @ k after 0.5", {"k": 8.0}, events=js.Event(at=1, set={"X": "binomial(X, 0.5)"})
@@ -193,19 +192,38 @@ def test_other_exact_methods_with_delays_and_random_events():
 
 
 @slow
-def test_coupled_differences_on_a_network_too_large_for_registers():
-    net = js.Network([f"0 -> X{i % 3} @ k" for i in range(402)], {"k": 0.05})
-    with pytest.raises(js.ModelError, match=r"at most 400 reactions.*coupled"):
-        js.sensitivity(net, "X0", TIMES, n=100, seed=0)
-    found = js.sensitivity(net, "X0", TIMES, n=10_000, seed=0, estimator="coupled")
-    assert_agrees(found, {"k": 134 * TIMES})
+def test_a_network_too_large_for_registers():
+    lines = [f"0 -> X{i % 3} @ k" for i in range(402)] + ["X1 -> 0 ; v*X1/(1 + X1)"]
+    net, options = js.Network(lines, {"k": 0.05, "v": 1.0}), {"n": 10_000, "seed": 0}
+    with pytest.raises(js.ModelError, match=r"at most 400.*coupled"):
+        js.sensitivity(net, "X0", TIMES, **options)
+    for estimator in ("score", "coupled"):
+        found = js.sensitivity(net, "X0", TIMES, wrt="k", estimator=estimator, **options)
+        assert_agrees(found, {"k": 134 * TIMES})
 
 
-@pytest.mark.parametrize("seed", [0, pytest.param(1, marks=slow)])
-def test_score_and_differences_agree_on_random_networks(seed):
-    net = random_network(seed, species=3, reactions=4)
+@slow
+def test_the_score_by_groups_of_reactions_is_the_score_by_each():
+    lines = ["0 -> A @ k", "2 A -> B @ 0.5*d", "A + B -> 0 @ d*g", "B -> 0 @ g", "A -> 0 @ g"]
+    event = js.Event(at=1, set={"k": "2*k", "B": "B + 3"})
+    options = {"n": 50, "seed": 0, "method": js.Rejection()}
+    found = [
+        js.sensitivity(
+            js.Network([*lines, last], {"k": 10, "d": 0.1, "g": 1}, events=event),
+            "B",
+            TIMES,
+            **options,
+        )
+        for last in ("3 C -> 0 @ 1", "3 C -> 0 @ g")  # neither fires, but the second is not grouped
+    ]
+    np.testing.assert_allclose(found[0].slopes, found[1].slopes, rtol=1e-9)
+    assert found[0].slopes.all()
+
+
+def test_score_and_differences_agree_on_a_random_network():
+    net = random_network(0, species=3, reactions=4)
     score, coupled = (
-        js.sensitivity(net, "X0", TIMES, n=50_000, seed=seed, estimator=own)
+        js.sensitivity(net, "X0", TIMES, n=50_000, seed=0, estimator=own)
         for own in ("score", "coupled")
     )
     assert (

@@ -106,7 +106,7 @@ def _with_strong_zeros(equation: Equation, operands: list[Value]) -> Any:
 
 
 class _Powers:
-    """Gets the x^(y - 1) of a derivative from x^y, since a power costs as much as a whole firing."""
+    """Gets the x^(y - 1) of a derivative from x^y: a power costs as much as a whole firing."""
 
     def __init__(self) -> None:
         self.last: tuple[Value, Value, Value] | None = None  # x, y and x^y

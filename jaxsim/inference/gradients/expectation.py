@@ -12,6 +12,7 @@ from jax.custom_derivatives import SymbolicZero
 from jaxsim.ensemble.study import Options, Study
 from jaxsim.errors import ModelError, abridge
 from jaxsim.inference.gradients import obstacles
+from jaxsim.inference.gradients.differences import differences
 from jaxsim.inference.gradients.experiment import Experiment, Sample, study_for
 from jaxsim.inference.gradients.knobs import Arrays, Knob
 from jaxsim.inference.gradients.path_function import PathFunction, traced
@@ -100,6 +101,7 @@ def _along(array: Value, like: Value) -> Value:
     return array.reshape(array.shape + (1,) * (like.ndim - array.ndim))
 
 
+@jax.jit
 def _averaged(values: Any, sound: Value) -> Any:
     """Over the chains; NaN where one has failed."""
     lost = jnp.where(sound.all(1), 1.0, np.nan)
@@ -174,6 +176,7 @@ def _mean_and_slope(
     return means, jax.tree.map(lambda *parts: sum(parts[1:], parts[0]), *terms)
 
 
+@jax.jit
 def _side_by_side(parts: list[Value]) -> Value:
     lead = np.broadcast_shapes(*(part.shape[:2] for part in parts))
     return jnp.concatenate([jnp.broadcast_to(x, (*lead, x.shape[2])) for x in parts], -1)
@@ -196,6 +199,7 @@ def _through_f(
     return values, slope
 
 
+@jax.jit
 def _covariance(log_slope: Value, values: Value, mean: Value) -> Value:
     """Each chain's baseline is the mean of all the others, which keeps the estimate unbiased."""
     return jnp.einsum("pn,pn...->p...", log_slope, values - mean[:, None]) / (values.shape[1] - 1)
@@ -212,6 +216,6 @@ def _by_differences(
         pair = (function.each(paths, numbers.captured, gap.shape) for paths in (low, high))
         return jax.tree.map(quotient, *pair)
 
-    slopes = experiment.differences(numbers.network, numbers.inputs, knob, quotients)
+    slopes = differences(experiment, numbers.network, numbers.inputs, knob, quotients)
     along = jnp.moveaxis(along, -1, 0)
     return jax.tree.map(lambda x: (x * _along(along, x)).sum(0).mean(1), slopes)

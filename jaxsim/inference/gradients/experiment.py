@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import math
 import numbers
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any, NamedTuple
 
 import jax
@@ -16,26 +16,25 @@ from jaxsim.ensemble.progress import progress_bar
 from jaxsim.ensemble.readout import Column, readout_for
 from jaxsim.ensemble.study import Study, prepare
 from jaxsim.errors import ModelError, suggest
-from jaxsim.inference.gradients import coupled, obstacles, pathwise
+from jaxsim.inference.gradients import obstacles, pathwise
 from jaxsim.inference.gradients.knobs import (
     Arrays,
     Knob,
     appended,
-    first_slopes,
     knobs_for,
     slope_inputs,
     with_slopes,
 )
 from jaxsim.inference.gradients.observers import Kept
 from jaxsim.inference.gradients.score import Score
+from jaxsim.inference.gradients.tabled_score import TabledScore, is_bilinear
 from jaxsim.inference.gradients.tracker import Tracker, is_blind
 from jaxsim.methods import Direct, Langevin
 from jaxsim.methods.direct import MOST_UNROLLED
 from jaxsim.methods.method import Exact, Method
 from jaxsim.methods.system import System
 from jaxsim.network import Network
-from jaxsim.network.arguments import check_network
-from jaxsim.network.functions import Value, array_module
+from jaxsim.network.functions import Value
 from jaxsim.network.inputs import is_traced
 from jaxsim.results.room import check_room
 
@@ -66,10 +65,14 @@ def _step_sizes(step: Any, study: Study) -> float | tuple[tuple[str, float], ...
 
 
 def study_for(net: Any, times: Any, options: Mapping[str, Any], caller: str) -> Study:
-    """`prepare`, with the method that suits a score: it needs every propensity at every firing."""
-    if options.get("method") is None and not Direct().is_tabled(check_network(net).structure):
-        options = {**options, "method": Direct()}
-    return prepare(net, times, options, caller)
+    """`prepare`, with the direct method wherever a score needs every propensity anyway."""
+    study = prepare(net, times, options, caller)
+    if options.get("method") is not None or Direct().is_tabled(study.network.structure):
+        return study
+    system = study.system()
+    if system.tabled and not all(is_bilinear(system, step) for step in system.structure.reactions):
+        return dataclasses.replace(study, method=Direct())
+    return study
 
 
 @dataclasses.dataclass(frozen=True)
@@ -95,7 +98,7 @@ class Experiment:
             )
         if step is not None and estimator != "coupled":
             raise ModelError("step= is for finite differences: add estimator='coupled'.")
-        launcher = study.launcher(system, _kept(system, columns, None))
+        launcher = study.launcher(system, kept_for(system, columns, None))
         varied = frozenset({*study.grid.axes, *study.per_chain})
         step = _step_sizes(step, study)
         return Experiment(launcher, estimator, step, varied, study.progress, otherwise)
@@ -119,20 +122,11 @@ class Experiment:
         return found
 
     def _check_method(self) -> None:
-        method, system, estimator = self.launcher.driver.method, self.system, self.estimator
+        method, estimator = self.launcher.driver.method, self.estimator
         if not isinstance(method, Langevin if estimator == "pathwise" else Exact):
             raise ModelError(
                 f"The {estimator} estimator cannot differentiate {method!r}. 'score' and 'coupled' "
                 "need an exact method, the default, and 'pathwise' needs method=js.Langevin(dt)."
-            )
-        if (
-            estimator != "coupled"
-            and Direct().is_tabled(system.structure)
-            and system.reaction_count
-        ):
-            raise ModelError(
-                f"The {estimator} estimator takes at most {MOST_UNROLLED} reactions, species and "
-                "parameters. Use estimator='coupled', on the parameters that matter."
             )
         if self.launcher.n < 2:
             raise ModelError("A gradient needs an ensemble: pass n=10_000, say.")
@@ -150,7 +144,7 @@ class Experiment:
         with context(), progress_bar(self.progress, chains) as progress:
             return dataclasses.replace(self.launcher, driver=driver).run(inputs, outputs, progress)
 
-    def _sample(self, method: Method, observer: Kept, inputs: Arrays) -> Sample:
+    def sample(self, method: Method, observer: Kept, inputs: Arrays) -> Sample:
         arrays, engine = self.run(method, observer, inputs)
         paths = {}
         for group, names in zip(GROUPS, observer.readout.names, strict=True):
@@ -160,8 +154,8 @@ class Experiment:
         return Sample(paths, arrays["outcome"][..., 0] == 0, arrays, engine)
 
     def plain(self, inputs: Arrays) -> Sample:
-        return self._sample(
-            self.launcher.driver.method, _kept(self.system, self.columns, None), inputs
+        return self.sample(
+            self.launcher.driver.method, kept_for(self.system, self.columns, None), inputs
         )
 
     def tracking(
@@ -171,7 +165,21 @@ class Experiment:
         system, method = with_slopes(self.system, knobs), self.launcher.driver.method
         inputs = slope_inputs(network, inputs, knobs, self.varied)
         tracker: Tracker = Score(system, knobs)
-        if isinstance(method, Langevin):
+        by_groups = (
+            system.tabled and isinstance(method, Exact) and TabledScore(system, knobs).applies
+        )
+        sizes = self.system.reaction_count, self.system.species_count
+        if len(network.structure.params) > MOST_UNROLLED or (
+            max(sizes) > MOST_UNROLLED and not by_groups
+        ):
+            raise ModelError(
+                f"The {self.estimator} estimator takes at most {MOST_UNROLLED} parameters, and as "
+                "many reactions and species (a score any number, if what it differentiates is mass "
+                "action up to order 2). Use estimator='coupled', on the parameters that matter."
+            )
+        if by_groups:
+            tracker = TabledScore(system, knobs)
+        elif isinstance(method, Langevin):
             starts = [np.float64(pathwise.COUNTER_START)] * system.reaction_count
             inputs = inputs | {"amounts": appended(inputs["amounts"], starts)}
             tracker = pathwise.Pathwise(pathwise.with_counters(system), knobs, method.dt)
@@ -182,14 +190,14 @@ class Experiment:
                     f"The {self.estimator} estimator cannot follow {column.name!r} between saved "
                     "times. Take the extreme of the saved values, or use estimator='coupled'."
                 )
-        return method, _kept(tracker.system, self.columns, tracker), inputs
+        return method, kept_for(tracker.system, self.columns, tracker), inputs
 
     def tracked(
         self, network: Network, inputs: Arrays, knobs: tuple[Knob, ...]
     ) -> tuple[Sample, Arrays, Value]:
         """Also slopes of paths, (points, chains, times, numbers), and each chain's score."""
         method, observer, inputs = self.tracking(network, inputs, knobs)
-        sample, slopes = self._sample(method, observer, inputs), {}
+        sample, slopes = self.sample(method, observer, inputs), {}
         score = sample.arrays["score"]
         for place, name in enumerate(observer.sloping):
             shape = *score.shape[:2], len(observer.sloping), -1, score.shape[-1]
@@ -216,69 +224,7 @@ class Experiment:
         check(blind)
         return result
 
-    def differences(
-        self,
-        network: Network,
-        inputs: Arrays,
-        knob: Knob,
-        reduce: Callable[[Value, Arrays, Arrays, Value], Any],
-    ) -> Any:
-        """`reduce(index, low paths, high paths, gap)` for each of a knob's numbers, stacked."""
-        system, value = coupled.doubled(self.system), knob.of(inputs)
-        marked = [
-            Column(own.name + coupled.MARK, own.source + coupled.MARK, own.extreme)
-            for own in self.columns
-        ]
-        observer = _kept(system, (*self.columns, *marked), None)
-        steps, index = self._steps(knob, value), self.system.structure.param_index
-        slopes = first_slopes(network, inputs, knob, self.varied) | {knob.name: np.float64(1)}
-        places = np.arange(inputs[knob.buffer].shape[-1])
 
-        def one(entry: Value) -> Any:
-            xp = array_module(entry, value)
-            above = xp.asarray(steps)[..., entry, None]
-            below = xp.where(
-                xp.asarray(value)[..., entry, None] == 0, 0.0, above
-            )  # no rate below 0
-            direction = places == knob.start + entry
-            if knob.buffer == "values":
-                direction = sum(
-                    (places == index[name]) * by[..., None] for name, by in slopes.items()
-                )
-            pair = (
-                inputs | {knob.buffer: inputs[knob.buffer] + by * direction}
-                for by in (-below, above)
-            )
-            paths, sound, *_ = self._sample(
-                coupled.Paired(), observer, coupled.doubled_inputs(self.system, *pair)
-            )
-            low = {own.name: paths[own.name] for own in self.columns}
-            high = {name: paths[name + coupled.MARK] for name in low}
-            return reduce(
-                entry,
-                low,
-                high,
-                array_module(sound, above).where(sound, (above + below)[..., 0], np.nan),
-            )
-
-        if is_traced(inputs):
-            return jax.lax.map(one, np.arange(knob.size))
-        return jax.tree.map(
-            lambda *rows: array_module(*rows).stack(rows), *map(one, range(knob.size))
-        )
-
-    def _steps(self, knob: Knob, value: Value) -> Value:
-        xp, absolute = array_module(value), dict(self.step if isinstance(self.step, tuple) else ())
-        if knob.name in absolute:
-            return np.full(value.shape, float(absolute[knob.name]))
-        # Bias goes as the step squared and variance as its inverse, so this keeps their ratio.
-        relative = self.step if isinstance(self.step, float) else 0.05 * self.launcher.n**-0.2
-        # Entries of both signs are weights, not rates: a small one needs no small step.
-        typical = xp.sqrt((value**2).mean(-1, keepdims=True)) * (value < 0).any(-1, keepdims=True)
-        size = xp.maximum(abs(value), typical)
-        return relative * xp.where(size == 0, 1.0, size)
-
-
-def _kept(system: System, columns: tuple[Column, ...], tracker: Tracker | None) -> Kept:
+def kept_for(system: System, columns: tuple[Column, ...], tracker: Tracker | None) -> Kept:
     counts = _FLOAT if system.fractional else np.dtype(np.int64)
     return Kept(readout_for(system, columns), (counts, _FLOAT), tracker)

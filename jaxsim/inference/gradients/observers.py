@@ -27,6 +27,10 @@ class Kept(Paths):
     tracker: Tracker | None
 
     @property
+    def tables(self) -> dict[str, np.ndarray]:
+        return super().tables | (self.tracker.tables if self.tracker else {})
+
+    @property
     def scratch(self) -> Scratch:
         return self.tracker.scratch if self.tracker else {}
 

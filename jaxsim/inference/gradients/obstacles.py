@@ -146,12 +146,22 @@ def check_seen(
         if name in network.structure.species_index
     ]
     found = [*starts, *_obstacles(system)]
-    for name, moving in reach.items():
-        met = [own for own in found if any(part in own.names for part in moving)]
-        if hard := [own for own in met if own.for_coupled]:
-            refuse(name, hard[0].role, estimator, f"{_NONE} {otherwise}")
-        if met and estimator != "coupled":
-            refuse(name, met[0].role, estimator, f"{COUPLED} {otherwise}")
+    found.sort(key=lambda own: not own.for_coupled)
+    found = [own for own in found if own.for_coupled or estimator != "coupled"]
+    met = {
+        name: own
+        for name, moving in reach.items()
+        for own in reversed(found)
+        if any(part in own.names for part in moving)
+    }
+    for name, own in met.items():
+        others = f"Nor can it see {abridge(map(repr, list(met)[1:]), 40)}. " * (len(met) > 1)
+        refuse(
+            name,
+            own.role,
+            estimator,
+            f"{_NONE if own.for_coupled else COUPLED} {others}{otherwise}",
+        )
 
 
 def check_smooth(system: System) -> None:

@@ -13,6 +13,7 @@ from jaxsim.ensemble.readout import columns_for
 from jaxsim.ensemble.starts import Starts
 from jaxsim.ensemble.study import Options, Study
 from jaxsim.errors import ModelError
+from jaxsim.inference.gradients.differences import differences
 from jaxsim.inference.gradients.experiment import Experiment, study_for
 from jaxsim.inference.gradients.knobs import Arrays, Knob, shifted
 from jaxsim.inference.gradients.observers import Summed
@@ -169,7 +170,7 @@ def _coupled(
 
     for knob in knobs:
         reduce = functools.partial(moments, sum(map(len, slopes)))
-        found = experiment.differences(study.network, inputs, knob, reduce)
+        found = differences(experiment, study.network, inputs, knob, reduce)
         slopes.append(found[0])
         errors.append(found[1])
     stacked = (xp.moveaxis(xp.concatenate(own), 0, -1) for own in (slopes, errors))

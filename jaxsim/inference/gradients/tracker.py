@@ -60,6 +60,14 @@ class Tracker(abc.ABC):
         return sum(knob.size for knob in self.knobs)
 
     @property
+    def moving(self) -> set[str]:
+        return {name for knob in self.knobs for name in (knob.name, *knob.followers)}
+
+    @property
+    def tables(self) -> dict[str, np.ndarray]:
+        return {}
+
+    @property
     def scratch(self) -> Scratch:
         return {}
 
@@ -87,8 +95,7 @@ class Tracker(abc.ABC):
 
     def moves(self, name: str) -> bool:
         """Whether a saved quantity has a slope."""
-        moving = {own for knob in self.knobs for own in (knob.name, *knob.followers)}
-        return not moving.isdisjoint(names_read(self.system.structure, Symbol(name)))
+        return not self.moving.isdisjoint(names_read(self.system.structure, Symbol(name)))
 
     def slope(self, chain: Chain, tracked: Any, state: State, name: str) -> Vector:
         """Of a saved quantity, at `state.next_save`."""
