@@ -3,6 +3,7 @@
 python benchmarks/gradients.py [score] [others] [particles] [stochastix]
 """
 
+import functools
 import importlib.util
 import sys
 
@@ -16,6 +17,7 @@ import jaxsim as js
 from jaxsim.inference.particles import particle_filter
 
 CHAINS = 2048 if jax.default_backend() == "cpu" else 1 << 18
+PLAIN_SECONDS = 0.15 if jax.default_backend() == "cpu" else 0.03
 
 
 def neuron(x, p, t):
@@ -33,7 +35,12 @@ def workloads():
         gene.params | {"nn": dict(zip("wbv", weights, strict=True))},
     )
     named = {name: own for name, own in EXACT.items() if own[0].params}
-    return named | {"hill": (hill, end), "sin(t)": (wave, end), "neural": (neural, end)}
+    return named | {
+        "hill": (hill, end),
+        "repressilator": (js.models.repressilator(), 20.0),
+        "sin(t)": (wave, end),
+        "neural": (neural, end),
+    }
 
 
 def gradient_of_the_last_mean(net, times, **options):
@@ -45,20 +52,21 @@ def gradient_of_the_last_mean(net, times, **options):
 
 
 def score():
-    print(f"{'':10}{'numbers':>8}{'grad':>8}{'jit':>8}{'sensitivity':>13}{'first call':>12}")
+    print(f"{'':14}{'numbers':>8}{'grad':>8}{'jit':>8}{'sensitivity':>13}{'first call':>12}")
     for label, (net, end) in workloads().items():
-        options = {"n": CHAINS, "seed": 0}
-        plain = best(lambda: js.simulate(net, end, **options))[1]  # noqa: B023
+        pilot = best(functools.partial(js.simulate, net, end, n=CHAINS // 4, seed=0), 2)[1]
+        options = {"n": int(CHAINS / 4 * PLAIN_SECONDS / pilot), "seed": 0}
+        plain = best(functools.partial(js.simulate, net, end, **options))[1]
         eager = gradient_of_the_last_mean(net, end, **options)
-        first = timed(lambda: eager(net.params))[1]  # noqa: B023
+        first = timed(functools.partial(eager, net.params))[1]
         calls = [
-            jax.tree_util.Partial(eager, net.params),
-            jax.tree_util.Partial(jax.jit(eager), net.params),
-            jax.tree_util.Partial(js.sensitivity, net, net.species[-1], end, **options),
+            functools.partial(eager, net.params),
+            functools.partial(jax.jit(eager), net.params),
+            functools.partial(js.sensitivity, net, net.species[-1], end, **options),
         ]
         costs = [best(call)[1] / plain for call in calls]
         size = sum(map(np.size, jax.tree.leaves(net.params)))
-        print(f"{label:10}{size:8}{costs[0]:8.2f}{costs[1]:8.2f}{costs[2]:13.2f}{first:10.1f} s")
+        print(f"{label:14}{size:8}{costs[0]:8.2f}{costs[1]:8.2f}{costs[2]:13.2f}{first:10.1f} s")
 
 
 def others():
@@ -67,10 +75,8 @@ def others():
     for estimator in ("score", "coupled", "pathwise"):
         method = js.Langevin(0.1) if estimator == "pathwise" else None
         options = {"n": CHAINS, "seed": 0, "method": method}
-        plain = best(lambda: js.simulate(net, times, **options))[1]  # noqa: B023
-        call = jax.tree_util.Partial(
-            js.sensitivity, net, "P", times, estimator=estimator, **options
-        )
+        plain = best(functools.partial(js.simulate, net, times, **options))[1]
+        call = functools.partial(js.sensitivity, net, "P", times, estimator=estimator, **options)
         found, seconds = best(call)
         needed = seconds * float(found.standard_error("km")[-1] / found["km"][-1] / 0.01) ** 2
         print(f"{estimator:10}{seconds / plain:6.1f} plain ensembles; 1% in {needed:.2g} s")
@@ -90,7 +96,7 @@ def particles():
         for n in (CHAINS // 2, 8 * CHAINS):
             options = {"n": n, "seed": 0}
             rates = [
-                firing_rate(jax.tree_util.Partial(*call, **options), repeats=6)
+                firing_rate(functools.partial(*call, **options), repeats=6)
                 for call in [(particle_filter, net, times, weight), (js.simulate, net, times)]
             ]
             print(f"{label:10}{n:9,} particles{rates[0] / rates[1]:6.0%} of the firings a second")
@@ -135,7 +141,7 @@ def stochastix():
     if not importlib.util.find_spec("stochastix"):
         return print("stochastix is not installed")
     net, end, n = js.models.gene_expression(), 20.0, 512
-    call = jax.tree_util.Partial(js.sensitivity, net, "P", [end], n=16 * CHAINS, seed=0)
+    call = functools.partial(js.sensitivity, net, "P", [end], n=16 * CHAINS, seed=0)
     ours, seconds = best(call)
     cost = seconds * ours.errors[-1] ** 2
     linear = lambda params: js.simulate(net, [end], method=js.ODE(), params=params).mean("P")[0]  # noqa: E731
@@ -148,7 +154,7 @@ def stochastix():
         jax.random.split(jax.random.key(0), n),
     )
     for label, estimator in stochastix_estimators(net, end, steps).items():
-        each, seconds = best(jax.tree_util.Partial(jax.jit(estimator), *arguments))
+        each, seconds = best(functools.partial(jax.jit(estimator), *arguments))
         errors = np.std(each, 0) / np.sqrt(n)
         later = np.asarray(seconds * errors**2 / cost)
         print(f"{label:18}{np.mean(each, 0).round(1)} ± {errors.round(1)}", end=": ")

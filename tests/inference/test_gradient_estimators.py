@@ -42,12 +42,27 @@ def by_differences(net, mean, names):
     return found
 
 
+# Where X is made and lost at these rates, its mean needs no master equation.
+LINEAR = {
+    "linear": lambda t, k, gamma: (k, gamma),
+    "bursts": lambda t, k, b, g: (k * b, g),
+    "waves": lambda t, k, a, w, g: (k * (1 + a * np.sin(w * t)), g),
+    "events": lambda t, k, c, g, g2: (k, g) if t < 0.5 else (k * c + 5 * (t >= 1), g2),
+}
+
+
 @functools.cache
 def exact(model):
     net = MODELS[model]
 
     def mean(params):
-        return np.asarray(js.master.solve(net, TIMES, params=params, tol=1e-10).mean("X"))
+        if model not in LINEAR:
+            return np.asarray(js.master.solve(net, TIMES, params=params, tol=1e-10).mean("X"))
+        means, step = [0.0], 1e-3
+        for t in np.arange(step / 2, TIMES[-1], step):
+            made, lost = LINEAR[model](t, **(net.params | params))
+            means.append(made / lost + (means[-1] - made / lost) * np.exp(-lost * step))
+        return np.array(means)[np.round(TIMES / step).astype(int)]
 
     return by_differences(net, mean, net.params)
 
@@ -60,7 +75,7 @@ def assert_agrees(found, expected, precision=0.15):
         assert error.max() <= precision * np.abs(truth).max() + 1e-9, (name, error)
 
 
-QUICK = {("linear", own) for own in METHODS} | {("hill", "score")}
+QUICK = {("linear", own) for own in METHODS} | {("bursts", "score"), ("events", "score")}
 
 
 @pytest.mark.parametrize(
@@ -71,7 +86,7 @@ QUICK = {("linear", own) for own in METHODS} | {("hill", "score")}
         for estimator in METHODS
     ],
 )
-def test_sensitivities_agree_with_the_master_equation(model, estimator):
+def test_sensitivities_agree_with_the_exact_ones(model, estimator):
     n = 20_000 if estimator == "pathwise" else 100_000
     options = {"n": n, "seed": 1, "estimator": estimator, "method": METHODS[estimator]}
     assert_agrees(js.sensitivity(MODELS[model], "X", TIMES, **options), exact(model))
@@ -165,7 +180,7 @@ def test_formulas_for_parameters_and_observables_are_followed(estimator):
 @slow
 def test_a_stationary_start_is_differentiated():
     net, start = MODELS["linear"], js.Stationary(bounds={"X": (0, 90)})
-    found = js.sensitivity(net, "X", TIMES, n=50_000, seed=0, initial=js.Stationary())
+    found = js.sensitivity(net, "X", TIMES, n=50_000, seed=0, initial=start)
     assert_agrees(found, {"k": np.ones(2), "gamma": np.full(2, -30.0)})
 
     def mean(k, seed):

@@ -38,7 +38,7 @@ def test_transformations_and_sensitivity_give_one_gradient():
     slope = jax.grad(of_k)(30.0)
     others = [
         jax.jit(jax.grad(of_k))(30.0),
-        jax.grad(jax.jit(of_k))(30.0),
+        jax.grad(jax.jit(lambda k, i: mean({"k": k}, f=lambda path: path["X"][i])))(30.0, 1),
         jax.jacfwd(of_k)(30.0),
         jax.vmap(jax.grad(of_k))(jnp.array([5.0, 30.0]))[1],
         jax.grad(of_net)(30.0),
@@ -55,6 +55,7 @@ def test_the_vmap_engine_gives_the_same_gradient():
     np.testing.assert_allclose(*slopes, rtol=1e-6)
 
 
+@pytest.mark.slow
 def test_sweeps_chains_and_pytrees_keep_their_shapes():
     def moments(rates):
         f = lambda path: {"path": path["X"], "top": path["max(X)"][-1] * path.times[-1]}  # noqa: E731
@@ -139,6 +140,7 @@ def test_a_rate_too_small_to_fire_has_no_finite_error():
         (lambda x: mean({"k": x}, method=js.TauLeap()), "need an exact method"),
         (lambda x: mean({"k": x}, estimator="pathwise"), "needs method=js.Langevin"),
         (lambda x: mean({"k": x}, estimator="scor"), "Did you mean 'score'"),
+        (jax.grad(lambda x: mean({"k": x})), "first derivatives only"),
         (lambda x: mean({"k": x}, n=1), "needs an ensemble"),
         (lambda x: mean({"k": x}, step=0.1), "estimator='coupled'"),
         (lambda x: mean({"k": x}, step=-1, estimator="coupled"), "relative step"),

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple, Unpack
+from typing import Any, NamedTuple, NoReturn, Unpack
 
 import jax
 import jax.numpy as jnp
@@ -146,11 +146,26 @@ def _differentiated(experiment: Experiment, network: Network, tangents: _Numbers
     ]
 
 
+@jax.custom_jvp
+def _last_derivative(array: Value) -> Value:
+    return array
+
+
+@_last_derivative.defjvp
+def _(primals: tuple, tangents: tuple) -> NoReturn:
+    raise ModelError("js.expect has first derivatives only. Use an optimiser that needs no more.")
+
+
+def _only_once(array: Value) -> Value:
+    return _last_derivative(array) if is_traced(array) and array.dtype.kind == "f" else array
+
+
 @functools.partial(_mean.defjvp, symbolic_zeros=True)
 def _mean_and_slope(
     experiment: Experiment, function: PathFunction, primals: tuple, tangents: tuple
 ) -> tuple[Any, Any]:
     (numbers,), (moved,) = primals, tangents
+    numbers = numbers._replace(inputs=jax.tree.map(_only_once, numbers.inputs))
     knobs = experiment.knobs(numbers.network, _differentiated(experiment, numbers.network, moved))
     log_slope = moved.log_chance if _moves(moved.log_chance) else None
     path_slopes: Arrays = {}

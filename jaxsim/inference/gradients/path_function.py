@@ -14,6 +14,7 @@ from jaxsim.errors import ModelError
 from jaxsim.inference.gradients.calculus import flows, joined
 from jaxsim.inference.gradients.knobs import Arrays
 from jaxsim.inference.readings import Readings
+from jaxsim.lockstep.unstable import opened
 from jaxsim.network.functions import Value
 
 
@@ -30,7 +31,7 @@ class Path(Readings):
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class PathFunction:
-    """`call(paths, *captured)`, where `captured` are the traced values that it closed over."""
+    """`call(paths, *captured)`, where `captured` are the arrays that it closed over."""
 
     call: Callable[..., Any]
     columns: tuple[Column, ...]
@@ -74,10 +75,19 @@ def traced(f: Any, study: Study) -> tuple[PathFunction, list[Value]]:
 
     try:
         jax.eval_shape(lambda: value(note))
-        call, captured = jax.closure_convert(lambda path: value(path.__getitem__), example)
+        closed, shapes = jax.make_jaxpr(lambda path: value(path.__getitem__), return_shape=True)(
+            example
+        )
     except (jax.errors.ConcretizationTypeError, jax.errors.TracerArrayConversionError) as error:
         raise ModelError(
             "f is not a JAX function. Use jax.numpy in place of math or numpy, and jnp.where in "
             "place of if."
         ) from error
+    # Not jax.closure_convert, which would leave a traced index or key behind.
+    jaxpr, captured = opened(closed)
+
+    def call(path: Arrays, *captured: Value) -> Any:
+        leaves = jax.core.eval_jaxpr(jaxpr, captured, *jax.tree.leaves(path))
+        return jax.tree.unflatten(jax.tree.structure(shapes), leaves)
+
     return PathFunction(call, tuple(columns[name] for name in sorted(columns)), example), captured

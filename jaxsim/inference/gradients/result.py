@@ -93,7 +93,7 @@ class Sensitivity(Outcome):
                 curves = (curves[..., -1] if self.sweep else curves) * scale
             plots.banded(ax, x, curves, f"log {label}" if label in plain else label, others)
         title = plots.literal(f"derivative of mean {self.name}")
-        return plots.finish(ax, along, title, "in, ± 2 standard errors")
+        return plots.finish(ax, along, title, "± 2 standard errors")
 
     def to_xarray(self) -> "xarray.Dataset":
         variables = {"mean": self.mean, "sensitivity": self.slopes, "standard_error": self.errors}
