@@ -20,13 +20,12 @@ from jaxsim.metropolis.launcher import Launcher, Stretch, Walkers, numpy_or_jax
 from jaxsim.metropolis.looping import in_turn
 from jaxsim.metropolis.proposals import Adaptive, GaussianStep, OwnStep
 from jaxsim.metropolis.traced import Traced, trace
-from jaxsim.metropolis.walk import Moves, Plan, TemperedWalk, Walk
+from jaxsim.metropolis.walk import MOST_FUSED, Moves, Plan, TemperedWalk, Walk
 from jaxsim.network.functions import Value
 from jaxsim.network.inputs import as_floats, is_traced
 from jaxsim.results.result import Origin, Sweep
 from jaxsim.results.storage import storable
 
-_MOST_FUSED = 6000  # operations: a larger density compiles slowly, and XLA runs it as fast
 _MOST_THIN = 2**31 - 1
 _NOISY_TRIES = 20  # for an estimate of the start's density that is not zero
 
@@ -100,7 +99,7 @@ def sample(
     choice = proposals.choose(proposal, shape)
     walk = Walk(density, choice.step, d, bool(noisy))
     keyed = noisy or (isinstance(choice.step, OwnStep) and choice.step.keyed)
-    if engine == "auto" and (keyed or density.size + 20 * d > _MOST_FUSED):
+    if engine == "auto" and (keyed or density.size + 20 * d > MOST_FUSED):
         engine = "vmap"
     keys, total = key_for(key, np.arange(len(ladder))), method.warmup + kept * method.thin
     with progress_bar(progress, n) as report:
@@ -194,11 +193,6 @@ def _traced_density(
     return trace("log_density", scalar, examples, args, log_density)
 
 
-def _is_costly(walk: Walk) -> bool:
-    """Whether evaluating the density, or compiling it again, outweighs all else."""
-    return walk.density.solves and walk.density.size > _MOST_FUSED
-
-
 def _with_swaps(walk: Walk, rungs: int) -> Walk:
     if rungs == 1:
         return walk
@@ -216,7 +210,7 @@ def _warm_up(
 ) -> tuple[Walkers, Value]:
     xp, rungs, d = numpy_or_jax(), method.rungs, walk.dimensions
     adapts = isinstance(proposal, Adaptive) and method.warmup > 0
-    chains = max(n, 4 if _is_costly(walk) else tuning.TUNERS) if adapts else n
+    chains = max(n, 4 if walk.is_costly else tuning.TUNERS) if adapts else n
     points = xp.concatenate([starts, xp.full((len(starts), 1), -np.inf)], 1)
     points = xp.broadcast_to(points[np.arange(chains) % len(starts)], (rungs, chains, d + 1))
     walkers = Walkers(points, xp.zeros((rungs, chains, 4), np.uint32), xp.ones((rungs, chains)))
@@ -240,7 +234,7 @@ def _draw(
     launcher: Launcher, walk: Walk, walkers: Walkers, factors: Value, method: Metropolis
 ) -> Stretch:
     kept, thin = method.steps // method.thin, method.thin
-    if is_tracing() or not _is_costly(walk):
+    if is_tracing() or not walk.is_costly:
         return launcher.run(walk, walkers, factors, Plan(kept * thin, thin, Moves.ALL), kept)[1]
 
     # In pieces of the shape that warm-up had, for which XLA has compiled the density already.

@@ -13,7 +13,7 @@ import numpy as np
 from jaxsim import lockstep
 from jaxsim.errors import ModelError
 from jaxsim.lockstep.elementary import FUNCTIONS
-from jaxsim.lockstep.unstable import Jaxpr, Literal, opened
+from jaxsim.lockstep.unstable import Jaxpr, Literal, custom_vmap, opened
 from jaxsim.network.functions import Value
 from jaxsim.network.inputs import is_traced
 
@@ -39,6 +39,22 @@ def _identity(function: Any) -> Any:
         return id(function)
 
 
+def _one_by_one(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Makes vmap a loop."""
+    looped = custom_vmap(function)
+
+    @looped.def_vmap
+    def _(size: int, batched: Any, *arguments: Any) -> Any:
+        def spread(x: Value, has_axis: bool) -> Value:
+            return x if has_axis else jnp.broadcast_to(x, (size, *x.shape))
+
+        rows = jax.tree.map(spread, list(arguments), list(batched))
+        results = jax.lax.map(lambda row: looped(*row), rows)
+        return results, jax.tree.map(lambda _: True, results)
+
+    return looped
+
+
 def _nested(closed: Jaxpr, repeats: int = 1) -> Iterator[tuple[Jaxpr, list[Any], int]]:
     """A jaxpr and those within it, with their constants and how often a scan repeats them."""
     jaxpr, constants = opened(closed)
@@ -61,12 +77,18 @@ class Traced:
     constants: tuple[Any, ...] = dataclasses.field(compare=False)  # None where given
     given: tuple[Any, ...] = dataclasses.field(compare=False)  # shapes and types
     size: int = dataclasses.field(compare=False)  # operations, if written out in scalars
+    widest: int = dataclasses.field(compare=False)  # the entries of its largest array
     solves: bool = dataclasses.field(compare=False)  # whether it iterates, or calls out
 
-    def bound(self, chain: lockstep.Chain) -> Callable[..., list[Value]]:
+    def bound(self, chain: lockstep.Chain, one_by_one: bool = False) -> Callable[..., list[Value]]:
         given = [self._read(chain, place) for place in range(len(self.given))]
-        constants = [given.pop(0) if value is None else value for value in self.constants]
-        return lambda *values: jax.core.eval_jaxpr(self.jaxpr, constants, *values, *given)
+
+        def evaluate(values: Any, given: list[Value]) -> list[Value]:
+            rest = iter(given)
+            constants = [next(rest) if value is None else value for value in self.constants]
+            return jax.core.eval_jaxpr(self.jaxpr, constants, *values, *rest)
+
+        return lambda *values: (_one_by_one(evaluate) if one_by_one else evaluate)(values, given)
 
     def _read(self, chain: lockstep.Chain, place: int) -> Value:
         like = self.given[place]
@@ -98,7 +120,7 @@ def trace(
         ) from error
     jaxpr, constants = opened(closed)
     given = [value for value in constants if is_traced(value)] + leaves
-    digest, size, primitives = hashlib.sha256(str(jaxpr).encode()), 0, set()
+    digest, size, widest, primitives = hashlib.sha256(str(jaxpr).encode()), 0, 0, set()
     for inner, values, repeats in _nested(closed):
         operands = [*inner.outvars, *(var for equation in inner.eqns for var in equation.invars)]
         for value in values + [var.val for var in operands if isinstance(var, Literal)]:
@@ -108,7 +130,8 @@ def trace(
             primitives.add(equation.primitive.name)
             weight = _ELEMENTARY_SIZE if equation.primitive.name in FUNCTIONS else 1
             arrays = [var.aval for var in (*equation.invars, *equation.outvars)]
-            size += repeats * weight * max((getattr(a, "size", 1) for a in arrays), default=0)
+            entries = max((getattr(array, "size", 1) for array in arrays), default=0)
+            size, widest = size + repeats * weight * entries, max(widest, entries)
     # What a callback does is not in the jaxpr, so only the same function may share its kernel.
     opaque = any("callback" in primitive or "_hi_" in primitive for primitive in primitives)
     traced = Traced(
@@ -119,6 +142,7 @@ def trace(
         tuple(None if is_traced(value) else value for value in constants),
         tuple(jax.ShapeDtypeStruct(value.shape, value.dtype) for value in given),
         size,
+        widest,
         opaque or "while" in primitives,
     )
     return traced, {f"{name}.{i}": _plain(x).reshape(1, 1, -1) for i, x in enumerate(given)}

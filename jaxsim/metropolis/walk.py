@@ -17,6 +17,9 @@ from jaxsim.metropolis.proposals import GaussianStep, OwnStep, next_key
 from jaxsim.metropolis.traced import Traced
 from jaxsim.network.functions import Value
 
+MOST_FUSED = 6000  # operations: a larger density compiles slowly, and XLA runs it as fast
+_MOST_BATCHED = 500
+
 
 class Moves(enum.IntEnum):
     """Which axes a proposal changes. A step with none evaluates the density where it stands."""
@@ -62,6 +65,11 @@ class Walk(lockstep.Program):
     dimensions: int
     noisy: bool
     rungs: int = 1
+
+    @property
+    def is_costly(self) -> bool:
+        """Whether evaluating the density, or compiling it again, outweighs all else."""
+        return self.density.solves and self.density.size > MOST_FUSED
 
     @property
     def _factor_size(self) -> int:
@@ -110,7 +118,9 @@ class Walk(lockstep.Program):
         return State(stream, self._load(chain.buffer("points"), 0), zero, zero, zero)
 
     def _step(self, chain: Chain) -> Step:
-        density, propose = self.density.bound(chain), self.proposal.bound(chain)
+        # Under vmap a solver takes all its branches, which on large arrays can cost 50 times more.
+        one_by_one = self.is_costly and self.density.widest > _MOST_BATCHED and not self.noisy
+        density, propose = self.density.bound(chain, one_by_one), self.proposal.bound(chain)
 
         def step(stream: Stream, point: Point, rung: Scalar, wanted: Any) -> Any:
             factor = Buffer("factors", rung * self._factor_size)
