@@ -52,8 +52,8 @@ def mass_action(net):
         yield float(scope.number(step.constant)) if step.constant else show(step.law), *sides
 
 
-def rebop_seconds(net, end, budget=0.25):
-    """A path with 101 saved times, in rebop's Rust core: the better of its two layouts."""
+def rebop_seconds(net, end, budget=0.25, saves=100):
+    """A path in rebop's Rust core, in the better of its layouts. 0 `saves` keeps every firing."""
     import rebop
 
     model = rebop.Gillespie()
@@ -63,7 +63,7 @@ def rebop_seconds(net, end, budget=0.25):
     return min(
         seconds_a_call(
             lambda seed, sparse=sparse: model.gillespie.run(
-                end, 100, params=dict(net.params), seed=seed, sparse=sparse, var_names=None
+                end, saves, params=dict(net.params), seed=seed, sparse=sparse, var_names=None
             ),
             budget,
         )

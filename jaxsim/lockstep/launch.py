@@ -1,5 +1,6 @@
 """Runs a program for many chains: eagerly in resumable launches, or as one launch under jit."""
 
+import collections
 import functools
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -84,7 +85,8 @@ def run(
     return Results(arrays, chosen.name)
 
 
-_narrowed: set[int] = set()  # hashes of the tasks that have been worth a one-lane kernel
+# By the hash of a task, the time that its few chains have spent in a kernel made for many.
+_wasted: dict[int, float] = collections.defaultdict(float)
 
 
 def _on_host(
@@ -92,7 +94,7 @@ def _on_host(
 ) -> tuple[dict[str, Any], np.ndarray | None]:
     """The CPU's kernel on NumPy's arrays: XLA would have to compile for each new shape."""
     few, total = order.wastes_lanes(engine), order.jobs * order.rows
-    if few and hash(engine.task) in _narrowed:
+    if few and _wasted[hash(engine.task)] >= _FEW_CHAINS_SECONDS:
         engine, few = choice.fused(engine.task, "cpu", narrow=True), False
     batch = order.batch(engine)
     inputs = {name: np.ascontiguousarray(array) for name, array in inputs.items()}
@@ -108,8 +110,10 @@ def _on_host(
     engine.run({**engine.fixed(inputs, batch.sizes(inputs, 0)), **memory}, batch.workers, going)
     aborted = memory["counter"][0] >= ABORTED
     if not aborted and not engine.standing(memory["registers"])[0]:
-        _narrowed.add(hash(engine.task))
+        _wasted[hash(engine.task)] = _FEW_CHAINS_SECONDS
         return _on_host(engine, inputs, order, progress)
+    if few and (took := time.perf_counter() - began) > _FEW_CHAINS_SECONDS / 10:
+        _wasted[hash(engine.task)] += took / 2  # a series of such calls is worth it too
     return batch.results(memory), memory["report"] if aborted else None
 
 
@@ -201,7 +205,7 @@ def _refuse_gradient(array: Any) -> Any:
 def _(primals: Any, tangents: Any) -> NoReturn:
     raise ModelError(
         "A sampled path has no gradient: counts jump, so the answer would be a misleading 0. "
-        "Differentiate an expectation instead, such as the mean field of method=js.ODE()."
+        "Differentiate an expectation instead, with js.expect or js.sensitivity."
     )
 
 
