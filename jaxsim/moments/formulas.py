@@ -1,5 +1,6 @@
 """Runs a study whose closure is a formula, at every point of its sweep."""
 
+import dataclasses
 import functools
 import math
 from collections.abc import Callable
@@ -45,7 +46,7 @@ def check_steady(network: Network, structure: Structure) -> None:
     if structure.events:
         raise ModelError("A model with events has no steady state. Try net.replace(events=[]).")
     plain = tuple(step._replace(bursts=step.bursts[:1]) for step in structure.reactions)
-    process = Process(Structure(**structure.__getstate__() | {"reactions": plain}))
+    process = Process(dataclasses.replace(structure, reactions=plain))  # takes one burst each
     if timing(process, Parameters(network.values, dict(network.extras))).varies:
         inputs = [name for name, value in network.extras.items() if isinstance(value, Input)]
         hint = f" Give the input {inputs[0]!r} one value with params=." if inputs else ""
@@ -68,8 +69,7 @@ def _described(equations: Closed, y: Value, numbers: Numbers) -> dict[str, Value
         return x - jax.lax.stop_gradient(jnp.minimum(x, 0.0))
 
     order, weights = equations.model.order, equations.frame.weights
-    known = jnp.where(jnp.isnan(y).any() | (order < 2), jnp.nan, 1.0)
-    covariance = equations.covariance(y) * known
+    covariance = jnp.where(jnp.isnan(y).any() | (order < 2), jnp.nan, equations.covariance(y))
     covariance = jnp.where(np.eye(len(weights), dtype=bool), lifted(covariance), covariance)
     higher = jnp.zeros((len(weights), max(order - 2, 0)))
     if order > 2 and equations.size:

@@ -1,5 +1,6 @@
 """Runs a study under the maximum-entropy closure, at every point of its sweep."""
 
+import contextlib
 import dataclasses
 import functools
 import math
@@ -13,7 +14,7 @@ from jaxsim.lockstep.unstable import is_tracing
 from jaxsim.master import study as master
 from jaxsim.master.problem import Problem
 from jaxsim.master.space import TooLarge
-from jaxsim.master.starts import at_counts
+from jaxsim.master.starts import at_counts, unseen
 from jaxsim.moments import failures
 from jaxsim.moments.events import check_events
 from jaxsim.moments.maxent import course, steady
@@ -42,11 +43,15 @@ def _rehearsed_bounds(study: Study, span: Span) -> dict[str, tuple[int, int]]:
     if network is None or (plain is None and span is not None):
         return {}
     options |= {"bounds": study.options.get("bounds"), "on_failure": "flag"}
+    bounds = {}
     with jax.core.eval_context():
-        found = run(Study(network, study.order, "maxent", options), plain)["density"].bounds
-    room = 1 / len(study.frame.free) / 2
-    margins = {name: math.ceil(room * (high - low) + 2) for name, (low, high) in found.items()}
-    return {n: (max(low - margins[n], 0), high + margins[n]) for n, (low, high) in found.items()}
+        rehearsal = Study(network, study.order, "maxent", options)
+        for name, ends in run(rehearsal, plain)["density"].bounds.items():
+            start = () if rehearsal.start else (rehearsal.network.initial[name],)
+            low, high = min(*ends, *start), max(*ends, *start)
+            margin = (high - low) / 4 + 2
+            bounds[name] = max(math.floor(low - margin), 0), math.ceil(high + margin)
+    return bounds
 
 
 def _point(attempt: Attempt) -> dict[str, Value]:
@@ -125,6 +130,8 @@ def run(study: Study, span: Span) -> dict[str, Any]:
         words = functools.partial(explain, study.structure)
         found = failures.raising(found, rows, study.swept, words)
 
+    if span is None and is_traced(study.grid.values):  # it has no derivative, and must not give 0
+        found["jacobian"] += unseen(study.grid.values)
     failed, leaks = outcome.status != 0, outcome.leaks.sum(-1)
     if span is not None:
         late = (span[0] >= outcome.t[..., None]) & (outcome.status == CUT_OFF)[..., None]
@@ -155,6 +162,8 @@ class Reconstruction:
         study = Study(result.network, result.order, "maxent", options | {"sweep": result.sweep})
         try:
             span = None if result.times is None else (result.times, result.origin.t0)
-            return run(study, span)["density"]
+            # What is known now is worked out now, even inside a caller's jit, since it is kept.
+            with contextlib.nullcontext() if is_traced(result) else jax.core.eval_context():
+                return run(study, span)["density"]
         except (ModelError, SimulationError) as error:
             raise type(error)(f"The moments are exact, but have no density. {error}") from None

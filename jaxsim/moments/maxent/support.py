@@ -122,7 +122,7 @@ def summary(counts: Value, p: Value, order: int) -> dict[str, Value]:
     higher = [deviations**k @ p for k in range(3, order + 1)]
     return {
         "means": means,
-        "covariance": (deviations * p) @ deviations.T * (1.0 if order > 1 else np.nan),
+        "covariance": jnp.where(order > 1, (deviations * p) @ deviations.T, np.nan),
         "higher": jnp.array(higher).reshape(len(higher), len(counts)).T,
         "probabilities": p,
     }
@@ -152,7 +152,7 @@ class Attempt:
         rows = rows[np.isfinite(rows[:, 0])]
         rows = rows[:: -max(1, len(rows) // 50)]
         found = np.zeros((max(len(rows), 1), self.space.links.size))
-        live = self.support.live
+        live = np.asarray(self.support.live)
         found[: len(rows), self.support.places[live]] = rows[:, live]
         return found
 
@@ -187,10 +187,9 @@ def fitted(
         # A low order finds the corners of the box that are empty, for much less.
         rough = run(limits, _SCOUT_ORDER)
         leaks = rough.worst_leaks()[:-1].reshape(-1, 2)[~problem.is_given]
-        if leaks.sum() > MOST_LEAK:
+        if leaks.sum() > MOST_LEAK:  # it has failed, or the limits are about to grow
             return rough
         if not np.any(rough.outcome.status):
-            rough.support = rough.support._replace(live=np.asarray(rough.support.live))
             kept = rough.probabilities.max(0) > _FAINT
             found = run(limits, order, kept | (problem.space(limits)[2] > 0) * (scout is not None))
             if not np.any(found.outcome.status) and found.worst_leaks()[-1] < 1e-7:
@@ -207,7 +206,9 @@ def fitted(
         leaks = found.worst_leaks()[:-1]
         is_spike = before[-1] / 30 < leaks.sum() < MOST_LEAK
         before.append(leaks.sum())
-        found.leaks = leaks * (not is_spike)
+        # Nor does it help at rest if the mass stays piled up there.
+        is_endless = scout is None and len(before) > 3 and min(before[-3:]) > 0.05
+        found.leaks = leaks * (not (is_spike or is_endless))
         return found
 
     return growth.grown(problem, judged, first, scout, eagerly=True)
