@@ -42,16 +42,22 @@ def direction(
     values: np.ndarray,
     t: float,
 ) -> float:
-    """-1 if more of the species that raise one formula would lower the other, else 1."""
+    """-1 if the first formula has to fall for the second to rise, else 1."""
     structure = network.structure
-    leaves = {getattr(leaf, "name", "") for leaf in structure.leaves(formulas[0])}
-    read = [structure.species_index[name] for name in sorted(leaves & {*structure.species})]
+    leaves = structure.leaves(formulas[0]) | structure.leaves(formulas[1])
+    read = [place for place, name in enumerate(structure.species) if Symbol(name) in leaves]
     moved = np.tile(amounts[:, None], len(read) + 1)
     moved[read, np.arange(len(read))] += 0.5
     scope = Scope(structure, moved, values, network.extras, t)
     with np.errstate(all="ignore"):
-        first, second = (np.broadcast_to(scope.number(own), len(read) + 1) for own in formulas)
-        return -1.0 if (first - first[-1]) @ (second - second[-1]) < 0 else 1.0
+        found = np.array([np.broadcast_to(scope.number(own), len(read) + 1) for own in formulas])
+        slopes = found[:, :-1] - found[:, -1:]
+        if agreement := slopes[0] @ slopes[1]:
+            return -1.0 if agreement < 0 else 1.0
+        # They share no species, but a conserved total may tie them, or the first may only fall.
+        first, second = slopes @ np.asarray(network.stoichiometry)[read]
+        is_opposed = first @ second < -0.9 * np.linalg.norm(first) * np.linalg.norm(second)
+        return -1.0 if is_opposed or (first < 0).any() > (first > 0).any() else 1.0
 
 
 def hidden_species(structure: Structure, coordinate: Expression) -> list[int]:

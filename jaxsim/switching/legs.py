@@ -8,7 +8,7 @@ import dataclasses
 import itertools
 import numbers
 from collections.abc import Callable, Generator, Sequence
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -22,6 +22,7 @@ from jaxsim.lockstep import Output, resources
 from jaxsim.lockstep.random import key_for
 from jaxsim.lockstep.unstable import is_tracing
 from jaxsim.methods.method import Exact
+from jaxsim.network.arguments import Grid
 from jaxsim.results import plots
 from jaxsim.results.room import check_room
 from jaxsim.switching.kernel import Course, leg_for
@@ -40,10 +41,10 @@ class Walkers(NamedTuple):
     events: np.ndarray
     pending: np.ndarray  # as wide as it has to be
 
-    def take(self, rows: Any) -> Self:
-        return self._make(array[rows] for array in self)
+    def take(self, rows: Any) -> "Walkers":
+        return Walkers(*(array[rows] for array in self))
 
-    def updated(self, rows: np.ndarray, others: Self) -> Self:
+    def updated(self, rows: np.ndarray, others: "Walkers") -> "Walkers":
         order = np.arange(len(self.time))
         order[rows] = len(order) + np.arange(len(rows))
         return joined([self, others]).take(order)
@@ -116,7 +117,8 @@ class Legs:
     def follow(self, make_plan: Callable[[int], Plan]) -> list[Any]:
         """What each point's plan returns."""
         points = self.study.points
-        waiting, answers = iter(range(points)), {}
+        waiting = iter(range(points))
+        answers: dict[int, Any] = {}
         plans: dict[int, Plan] = {}
         orders: dict[int, Order] = {}
         launches = np.zeros(points, int)
@@ -262,7 +264,7 @@ def on_host(solve: Callable[[Study], Any], study: Study, blank: Any) -> Any:
 
     def concrete(leaves: Any) -> Study:
         own, tables, axes = jax.tree.map(np.asarray, leaves)
-        grid = study.grid._make((dict(zip(names, axes, strict=True)), *tables))
+        grid = Grid(dict(zip(names, axes, strict=True)), *tables)
         return dataclasses.replace(study, grid=grid, **dict(zip(fields, own, strict=True)))
 
     def called_back(leaves: Any) -> Any:

@@ -19,8 +19,6 @@ from jaxsim.switching.outcomes import RareEvent, TooFewEvents
 from jaxsim.switching.rounds import GROUPS, best_ladder, estimate
 from jaxsim.switching.splitting import ABREAST, Climber, Starts
 
-_TRUSTED = 0.2  # above this relative error the groups are too skewed for it to mean much
-
 
 def rare(
     net: Network,
@@ -90,12 +88,12 @@ def rare(
             return *found, len(ladder.rungs), climber.firings
 
         table = np.array(legs.follow(plan), float)
-        _warn(study, table[:, 0], table[:, 1])
+        _warn(study, table[:, 0], table[:, 2] > 0)
         engines.append(legs.engine)
         return table
 
-    table = on_host(solve, study, np.zeros((study.points, 4)))
-    probability, error, levels, firings = table.T.reshape(4, *study.grid.shape)
+    table = on_host(solve, study, np.zeros((study.points, 5)))
+    probability, error, _, levels, firings = table.T.reshape(5, *study.grid.shape)
     return RareEvent(
         probability=probability,
         standard_error=error,
@@ -118,14 +116,14 @@ def _starts(legs: Legs, point: int) -> Starts:
     return Starts(walkers, weights / weights.sum())
 
 
-def _warn(study: Study, probability: np.ndarray, error: np.ndarray) -> None:
+def _warn(study: Study, probability: np.ndarray, trusted: np.ndarray) -> None:
     sentences = []
     if (none := probability == 0).any():
         sentences.append(
             f"No chain met the condition{where(study, none)}. It may be impossible; the standard "
             "error is about the least probability that would have shown."
         )
-    if (rough := ~none & (error > _TRUSTED * probability)).any():
+    if (rough := ~none & ~trusted).any():
         sentences.append(
             f"The probability rests on too few chains{where(study, rough)}, and may be off by more "
             "than its standard error."

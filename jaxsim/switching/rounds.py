@@ -11,6 +11,9 @@ from jaxsim.switching.splitting import NO_ROULETTE, Arrivals, Climber, Rung, Sta
 
 GROUPS = 40
 _GROUP_SIZES = 16, 1 << 15
+# Beyond this relative error, or this many times the variance that the rungs account for, a few
+# lucky chains carry the estimate, and luckier ones may have gone unseen.
+_MOST_ERROR, _MOST_EXCESS = 0.2, 30.0
 
 
 def best_ladder(
@@ -39,10 +42,10 @@ def best_ladder(
 
 def estimate(
     climber: Climber, starts: Starts, ladder: Ladder, rtol: float, fixed_size: int | None
-) -> Generator[Order, Ends, tuple[float, float]]:
-    """The probability and its standard error, from as many rounds as it takes."""
+) -> Generator[Order, Ends, tuple[float, float, bool]]:
+    """The probability, its standard error and whether that can be trusted, from enough rounds."""
     if ladder.log_found == -np.inf:
-        return 0.0, np.exp(ladder.log_missed)
+        return 0.0, np.exp(ladder.log_missed), False
     sums, chains, scouting = np.zeros(GROUPS), 0, climber.effort
     wanted, cost = max(1.5 * ladder.variance, 10) / rtol**2 / GROUPS, GROUPS * ladder.effort
     while True:
@@ -61,7 +64,8 @@ def estimate(
             chains * np.clip(1.3 * (error / (rtol * mean)) ** 2 - 1, 0.5, 8) if mean else 8 * chains
         )
     unit = np.exp(ladder.log_found)
-    return min(mean * unit, 1.0), (error if mean else 1.0) * unit
+    trusted = min(_MOST_ERROR, np.sqrt(_MOST_EXCESS * max(ladder.variance, 10) / (GROUPS * chains)))
+    return min(mean * unit, 1.0), (error if mean else 1.0) * unit, error < trusted * mean
 
 
 def _round(

@@ -45,7 +45,7 @@ class _Stays(NamedTuple):
     length: np.ndarray
 
     def take(self, rows: np.ndarray) -> "_Stays":
-        return self._make(column[rows] for column in self)
+        return _Stays(*(column[rows] for column in self))
 
     def mean(self) -> tuple[float, float]:
         """And its standard error. One chain's stays may be correlated, but the chains are not."""
@@ -139,7 +139,7 @@ class Census:
         if (ended := chains[ends.expired & (side == BETWEEN)]).size:
             self.walkers = self.walkers.updated(ended, self.starts.take(ended))
 
-    def _stays(self, side: int) -> _Stays:
+    def _stays(self, side: int | np.integer) -> _Stays:
         self._log = [_Stays(*map(np.concatenate, zip(*self._log, strict=True)))]
         log = self._log[0]
         from_start = self.verdicts[side] == Verdict.FROM_START

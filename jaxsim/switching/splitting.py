@@ -5,7 +5,7 @@ right mean whatever the levels, the hurry and the roulette are. Those only set i
 """
 
 from collections.abc import Generator, Sequence
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -30,10 +30,10 @@ class Crowd(NamedTuple):
     group: np.ndarray
     height: np.ndarray  # the coordinate
 
-    def take(self, rows: np.ndarray) -> Self:
-        return self._make((self.walkers.take(rows), *(column[rows] for column in self[1:])))
+    def take(self, rows: np.ndarray) -> "Crowd":
+        return Crowd(self.walkers.take(rows), *(column[rows] for column in self[1:]))
 
-    def parted(self, level: float) -> tuple[Self, Self]:
+    def parted(self, level: float) -> tuple["Crowd", "Crowd"]:
         """Those that have yet to exceed a level, and the rest."""
         above = self.height > level
         below = self.take(np.flatnonzero(~above)) if above.any() else self
@@ -116,7 +116,7 @@ class Climber:
         self, crowd: Crowd, rung: Rung, hurry: float, attempts: int
     ) -> Generator[Order, Ends, Arrivals]:
         """Makes at least `attempts` copies in each group, and returns those that get there."""
-        groups = 1 + np.count_nonzero(np.diff(crowd.group))
+        groups = 1 + int(np.count_nonzero(np.diff(crowd.group)))
         turns = -(-attempts * groups // ABREAST)
         parts = []
         for _ in range(turns):

@@ -49,6 +49,19 @@ def test_a_falling_coordinate():
     assert_near(found, (1 - np.exp(-0.5)) ** 30)
 
 
+@pytest.mark.slow
+def test_a_coordinate_that_falls_as_another_species_rises():
+    net = js.Network("A -> B @ 1", initial={"A": 30})
+    assert_near(rare(net, "B >= 30", 0.5, coordinate="A", seed=0), (1 - np.exp(-0.5)) ** 30)
+
+
+@pytest.mark.slow
+def test_an_event_made_of_a_few_huge_bursts_is_not_trusted():
+    net = js.Network("0 -> geometric(10) P @ 4 \n P -> 0 @ 1")
+    with pytest.warns(TooFewEvents, match="too few chains"):
+        rare(net, "P >= 400", 5.0, seed=0, budget=3e8)
+
+
 def test_certain_and_impossible_events():
     sure = rare(QUEUE, FULL, 1.0, coordinate="X", seed=0, initial={"X": 50})
     assert (sure.probability, sure.standard_error) == pytest.approx((1, 0))
