@@ -27,6 +27,14 @@ _UNDERFLOW = -690.0
 _SAFE_FALL, _LEAST_CHANCE = 8.0, 0.02  # roulette begins where prospects are this many times worse
 
 
+class _Durations(NamedTuple):
+    """How long one rung took the chains that climbed it."""
+
+    times: np.ndarray
+    log_weights: np.ndarray
+    fresh: float  # the share of them that began the run here, and so skipped the rungs below
+
+
 class Ladder(NamedTuple):
     rungs: list[Rung]
     slopes: np.ndarray
@@ -35,7 +43,7 @@ class Ladder(NamedTuple):
     effort: float  # for one chain a rung
     log_found: float  # the weight that got to the target
     log_missed: float  # the weight of one attempt where the scouts came to a halt
-    durations: list[tuple[np.ndarray, np.ndarray]]  # of each rung's arrivals, with log weights
+    durations: list[_Durations]
 
 
 def scout(
@@ -100,12 +108,18 @@ class _Trial:
             rungs.append(step.rung._replace(effort=max(1.0, stake * 0.3 / step.fraction)))
             variance += (1 / step.fraction - 1) / rungs[-1].effort
             effort += self.cost * rungs[-1].effort
-            durations.append((step.arrivals.duration, -np.log(step.arrivals.chance)))
+            durations.append(self._durations(step.arrivals, starts.walkers.time[0]))
             crowd, stride = self._bank(step.arrivals, step.waiting), _stride(step, bases[-1])
         durations = durations[: np.argmax(self.gains) if self.log_found > -np.inf else None]
         log_missed = left if -np.inf < left <= _UNDERFLOW else log_missed
-        found = self.log_found, log_missed, [own for own in durations if own[0].size]
+        found = self.log_found, log_missed, [own for own in durations if own.times.size]
         return Ladder(rungs, self.climber.slopes, self.hurry, variance, effort, *found)
+
+    @staticmethod
+    def _durations(arrivals: Arrivals, start: float) -> _Durations:
+        is_fresh = arrivals.duration == arrivals.crowd.walkers.time - start
+        fresh = is_fresh.mean() if is_fresh.size else 0.0
+        return _Durations(arrivals.duration, -np.log(arrivals.chance), fresh)
 
     def _bank(self, arrivals: Arrivals, waiting: Crowd | None = None) -> Crowd:
         self.gains.append(log_total(arrivals.crowd.log_weight[arrivals.on_target]))
@@ -178,7 +192,7 @@ def _roulette(bases: list[float], prospects: list[float]) -> Roulette:
     return Roulette(np.array(bases)[chances < 1], np.append(chances[chances < 1], 1.0))
 
 
-def _hurry_for(durations: list[tuple[np.ndarray, np.ndarray]], span: float) -> tuple[float, float]:
+def _hurry_for(durations: list[_Durations], span: float) -> tuple[float, float]:
     """The hurry with which the whole climb takes `span` on average, and the spread of that time.
 
     If time is short, the chains that matter are early at every level, long before any runs out of
@@ -186,9 +200,11 @@ def _hurry_for(durations: list[tuple[np.ndarray, np.ndarray]], span: float) -> t
     """
     if not durations:
         return 0.0, 0.0
-    sizes = np.array([len(times) for times, _ in durations])
+    sizes = np.array([len(own.times) for own in durations])
     firsts, rung = np.cumsum(sizes) - sizes, np.repeat(np.arange(len(sizes)), sizes)
-    times, log_weights = map(np.concatenate, zip(*durations, strict=True))
+    times = np.concatenate([own.times for own in durations])
+    log_weights = np.concatenate([own.log_weights for own in durations])
+    climbed = np.cumprod([1.0] + [1 - own.fresh for own in durations[:0:-1]])[::-1]
     waits = times - np.minimum.reduceat(times, firsts)[rung]
 
     def tilted(hurry: float) -> tuple[bool, float]:
@@ -196,7 +212,7 @@ def _hurry_for(durations: list[tuple[np.ndarray, np.ndarray]], span: float) -> t
         weights /= np.add.reduceat(weights, firsts)[rung]
         means = np.add.reduceat(weights * times, firsts)
         is_sampled = (np.add.reduceat(weights**2, firsts) <= np.maximum(0.1, 3 / sizes)).all()
-        return is_sampled and means.sum() > span, np.sqrt(weights @ (times - means[rung]) ** 2)
+        return is_sampled and climbed @ means > span, np.sqrt(weights @ (times - means[rung]) ** 2)
 
     if not tilted(0.0)[0]:
         return 0.0, tilted(0.0)[1]
