@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxsim.master import factors
 from jaxsim.master.links import flow_matrix, reachable
+from jaxsim.ode import factors
 
 MOST_PINS = 8
 _MOST_JUMPS = 1e9  # before a basin is pinned
@@ -25,18 +25,21 @@ class Survey(NamedTuple):
     rounding: Any  # the relative error of a solve
 
 
-def _factors(targets: np.ndarray, rates: np.ndarray, going: np.ndarray) -> tuple[Any, Any]:
-    """-A among the `going` states, in extended precision, and the factors of nearly that."""
+def _matrix(targets: np.ndarray, rates: np.ndarray, going: np.ndarray, leak: float = 0.0) -> Any:
+    """-A among the `going` states, in the precision of `rates`."""
     from scipy import sparse
 
-    flows = flow_matrix(targets, rates.astype(np.longdouble))[going][:, going]
-    leaving = rates[:, going].sum(0, np.longdouble)
-    matrix = sparse.diags_array(leaving) - flows
+    place, own = going.cumsum() - 1, np.arange(going.sum())
+    move, source = np.nonzero((rates != 0) & going & going[targets])
+    rows, columns = np.append(own, place[targets[move, source]]), np.append(own, place[source])
+    entries = np.append(rates[:, going].sum(0) * (1 + leak), -rates[move, source])
+    return sparse.csc_array((entries, (rows, columns)), (len(own),) * 2)
 
-    def regular() -> Any:
-        return (matrix + sparse.diags_array(_LEAK * leaving)).astype(float)
 
-    return matrix, factors.factors(factors.digest(targets, rates, going), regular)
+def _factors(targets: np.ndarray, rates: np.ndarray, going: np.ndarray) -> Any:
+    """Of nearly that matrix."""
+    key = factors.digest(targets, rates, going)
+    return factors.factors(key, lambda: factors.factorize(_matrix(targets, rates, going, _LEAK)))
 
 
 def solve(
@@ -47,7 +50,10 @@ def solve(
     rows = np.flatnonzero(b[:, going].any(1))
     if not rows.size:
         return x
-    matrix, lu = _factors(targets, rates, going)
+    matrix, lu = (
+        _matrix(targets, rates.astype(np.longdouble), going),
+        _factors(targets, rates, going),
+    )
     matrix, wanted = matrix.T if way == "T" else matrix, b[rows][:, going].T
     found = lu.solve(wanted, way).astype(np.longdouble)
     for _ in range(_REFINEMENTS):
@@ -81,7 +87,7 @@ def survey(targets: np.ndarray, rates: np.ndarray, inner: np.ndarray, p: np.ndar
     leaving = rates.sum(0)
     going, visits = reached & (leaving > 0), np.zeros(size)
     if (cycling := going & (labels >= 0)).any():
-        visits[cycling] = _factors(targets, rates, cycling)[1].solve(np.ones(cycling.sum()))
+        visits[cycling] = _factors(targets, rates, cycling).solve(np.ones(cycling.sum()))
     best = np.empty(size, np.int32)
     order = np.flatnonzero(labels >= 0)
     order = order[np.argsort(-np.abs(visits[order]), kind="stable")]
@@ -95,7 +101,7 @@ def survey(targets: np.ndarray, rates: np.ndarray, inner: np.ndarray, p: np.ndar
         if not going.any():
             jumps = np.zeros(1)
             break
-        lu = _factors(targets, rates, going)[1]
+        lu = _factors(targets, rates, going)
         jumps = np.abs(lu.solve(leaving[going], "T"))
         if jumps.max() <= _MOST_JUMPS or count == MOST_PINS:
             break

@@ -11,7 +11,6 @@ import numpy as np
 from jaxsim.errors import ModelError, SimulationError
 from jaxsim.master import basins, growth
 from jaxsim.master.exponential import factor_work
-from jaxsim.master.factors import on_host
 from jaxsim.master.links import Links, summed
 from jaxsim.master.modes import stable_states
 from jaxsim.master.problem import Problem
@@ -19,6 +18,7 @@ from jaxsim.master.space import Space, TooLarge
 from jaxsim.master.timing import timing
 from jaxsim.network.functions import Value, array_module
 from jaxsim.network.inputs import Input, is_traced
+from jaxsim.ode.factors import on_host
 
 _FACTORIZATIONS = 10  # what a solve is charged for, with the attempts before it
 

@@ -13,10 +13,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxsim.master import factors, pade
+from jaxsim.master import pade
 from jaxsim.master.links import Links, flow_matrix
 from jaxsim.master.stepping import allowance, loop
 from jaxsim.network.functions import Value
+from jaxsim.ode import factors
 
 _WHOLE = 2**60  # a gap, in the units that positions within it are counted in
 _MOST_STEPS = 100_000
@@ -26,12 +27,13 @@ _ROUGH = 1e4  # jumps in a step, from which its solves are refined
 def _sparse_solve(way: str, targets: Value, rates: Value, shifts: Value, b: Value) -> np.ndarray:
     from scipy import sparse
 
-    def matrix(shift: complex) -> Value:
-        return sparse.diags_array(shift + rates.sum(0)) - flow_matrix(targets, rates)
+    def make(shift: complex) -> Value:
+        matrix = sparse.diags_array(shift + rates.sum(0)) - flow_matrix(targets, rates)
+        return factors.factorize(matrix)
 
     name = factors.digest(targets, rates)
     # Even gaps differ by rounding, and should share their factors all the same.
-    solvers = [factors.factors((name, f"{z:.13e}"), functools.partial(matrix, z)) for z in shifts]
+    solvers = [factors.factors((name, f"{z:.13e}"), functools.partial(make, z)) for z in shifts]
     return np.stack([lu.solve(row, way) for lu, row in zip(solvers, b, strict=True)])
 
 

@@ -10,7 +10,6 @@ import jax
 import numpy as np
 
 from jaxsim.lockstep.unstable import is_tracing
-from jaxsim.master import factors
 from jaxsim.master.equilibrium import settle
 from jaxsim.master.problem import Problem, Settings
 from jaxsim.master.starts import Start, Stationary, at_counts, spread
@@ -18,6 +17,7 @@ from jaxsim.network import Network
 from jaxsim.network.arguments import check_network, given_options, make_grid
 from jaxsim.network.functions import Value, array_module
 from jaxsim.network.inputs import is_traced
+from jaxsim.ode import factors
 from jaxsim.results.distribution import Distribution, Projection
 from jaxsim.results.result import Origin, Sweep
 

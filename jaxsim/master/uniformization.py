@@ -145,7 +145,7 @@ def _summed(room: _Room, links: Links, moves: Value, p: Value, mean: Value, pair
 
 
 def _stride(room: _Room, pairs: Value) -> Value:
-    return jnp.maximum(-(-pairs // room.slots), room.tape)
+    return jnp.maximum(-(-pairs // room.slots), 8)
 
 
 def _forward(room: _Room, links: Links, moves: Value, p: Value, mean: Value, pairs: Value) -> tuple:

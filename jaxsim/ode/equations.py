@@ -185,18 +185,23 @@ class Equations:
             return rates
         return rates + self.bulk.rates(self.scope(t, y, numbers), *self.placed(y, numbers))
 
+    def unrolled_jacobian(self, t: Value, y: Value, numbers: Numbers) -> Value:
+        """Of all but the `bulk`."""
+        if self.steps or self.structure.derivatives or self.bulk is None:
+            return jax.jacfwd(self._unrolled, 1)(t, y, numbers)
+        return jnp.zeros((len(y), len(y)))
+
     def jacobian(self, t: Value, y: Value, numbers: Numbers) -> Value:
         """df/dy, for an array `y`."""
-        matrix = 0.0
-        if self.steps or self.structure.derivatives or self.bulk is None:
-            matrix = jax.jacfwd(self._unrolled, 1)(t, y, numbers)
+        matrix = self.unrolled_jacobian(t, y, numbers)
         if self.bulk is None:
             return matrix
-        return matrix + self.bulk.jacobian(self.scope(t, y, numbers), *self.placed(y, numbers))
+        slopes = self.bulk.slopes(self.scope(t, y, numbers), *self.placed(y, numbers))
+        return matrix.at[self.bulk.entries].add(slopes)
 
     @functools.cached_property
     def pattern(self) -> frozenset[tuple[int, int]]:
-        """The entries of the Jacobian that may not be 0, if no reaction is in `bulk`."""
+        """The entries of `unrolled_jacobian` that may not be 0."""
 
         def read(formulas: Any) -> set[str]:
             nodes = self.structure.nodes(formulas)

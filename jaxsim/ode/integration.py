@@ -11,6 +11,7 @@ from jaxsim.errors import ModelError, SimulationError, suggest
 from jaxsim.network.functions import Value
 from jaxsim.network.inputs import as_floats, is_traced
 from jaxsim.network.network import Network
+from jaxsim.ode import factors
 from jaxsim.ode.equations import Equations, Numbers
 from jaxsim.ode.method import ODE
 from jaxsim.ode.status import OK, Ending, explain
@@ -50,6 +51,9 @@ def integrate(
     job = rows.Job(method, structure, tuple(names))
     times, t0 = as_floats(times, "times"), as_floats(t0, "t0")
     saved, last = rows.solve(job, numbers, times, t0, dict(memory or {}))
+    if not is_traced(saved):
+        jax.block_until_ready(saved)
+        factors.forget()
     memory, ending = rows.by_name(last.memory), last.ending
     solution = Solution(saved, last.values, last.amounts, memory, ending.status != OK)
     if on_failure != "raise":

@@ -12,13 +12,13 @@ from jaxsim.network.functions import Value
 Solve = Callable[[Any], Any]
 
 
-def _finite(slope: Value) -> Value:
+def finite(slope: Value) -> Value:
     # An infinite slope at one point says nothing about the step; its error is still measured.
     return jnp.where(jnp.isfinite(slope), slope, 0.0)
 
 
 def dense(jacobian: Value, shift: Value) -> Solve:
-    factors = lu_factor(shift * jnp.eye(len(jacobian)) - _finite(jacobian))
+    factors = lu_factor(shift * jnp.eye(len(jacobian)) - finite(jacobian))
     return lambda b: lu_solve(factors, b)
 
 
@@ -37,7 +37,7 @@ def sparse(
             (value,),
             (jnp.ones_like(value),),
         )[1]
-        matrix |= {(i, column): -_finite(s) for i, s in enumerate(slopes) if (i, column) in pattern}
+        matrix |= {(i, column): -finite(s) for i, s in enumerate(slopes) if (i, column) in pattern}
         matrix[column, column] = shift + matrix.get((column, column), 0.0)
 
     left, steps = set(range(len(y))), []

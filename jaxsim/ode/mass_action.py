@@ -66,7 +66,10 @@ class MassAction:
         )
         table = np.array(entries).reshape(-1, 3).T
         self.rows, self.columns, self.changes = table[0].astype(int), table[1].astype(int), table[2]
-        self.variables = variable[self.reactants][:, self.columns]
+        variables = variable[self.reactants][:, self.columns]
+        self._factor, self._term = np.nonzero(variables < self.size)
+        # Where in the Jacobian each of `slopes` is to be added.
+        self.entries = self.rows[self._term], variables[self._factor, self._term]
 
     def _constants(self, scope: Scope, values: Value, inputs: Mapping[str, object]) -> Value:
         def is_plain(base: Expression) -> bool:
@@ -89,11 +92,8 @@ class MassAction:
         shares = self.changes * fluxes[self.columns]
         return jnp.zeros(self.size).at[self.rows].add(shares, indices_are_sorted=True)
 
-    def jacobian(self, scope: Scope, amounts: Value, values: Value, inputs: Mapping) -> Value:
+    def slopes(self, scope: Scope, amounts: Value, values: Value, inputs: Mapping) -> Value:
         taken = jnp.append(amounts, 1.0)[self.reactants]
-        constants, matrix = self._constants(scope, values, inputs), jnp.zeros((self.size,) * 2)
-        for place, variables in enumerate(self.variables):
-            slopes = constants * jnp.prod(jnp.delete(taken, place, axis=0), axis=0)
-            shares = self.changes * slopes[self.columns]
-            matrix = matrix.at[self.rows, variables].add(shares, mode="drop")
-        return matrix
+        others = [jnp.prod(jnp.delete(taken, place, axis=0), axis=0) for place in range(len(taken))]
+        slopes = self._constants(scope, values, inputs) * jnp.stack(others)
+        return self.changes[self._term] * slopes[self._factor, self.columns[self._term]]

@@ -13,6 +13,7 @@ from jaxsim.network.inputs import Steps
 from jaxsim.network.rates import Scope
 from jaxsim.ode import linear
 from jaxsim.ode.equations import Equations, Numbers
+from jaxsim.ode.large import sparse_jacobian
 from jaxsim.ode.lookout import Lookout
 from jaxsim.ode.method import ODE
 from jaxsim.ode.rosenbrock import Rodas5P
@@ -98,8 +99,10 @@ class Stepper:
         if isinstance(y, tuple):
             rates = functools.partial(self._rates, t, leg=leg)
             return linear.sparse(rates, y, self.equations.pattern, shift)
-        jacobian = self.equations.jacobian(leg.inside(t), self._read(y, leg), leg.numbers)
-        return linear.dense(jacobian, shift)
+        point = leg.inside(t), self._read(y, leg), leg.numbers
+        if large := sparse_jacobian(self.equations):
+            return large.solver(*point, shift)
+        return linear.dense(self.equations.jacobian(*point), shift)
 
     def _floors(self, now: Progress, y1: Any) -> Any:
         """The absolute tolerance of each variable."""

@@ -4,11 +4,14 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import scipy.integrate
+import scipy.linalg
 from numpy.testing import assert_allclose
 from ode_support import solve
 
 import jaxsim as js
 from jaxsim.ode import ODE, integrate
+from jaxsim.ode.equations import Equations
+from jaxsim.ode.large import sparse_jacobian
 from jaxsim.ode.linear import dense
 from jaxsim.ode.rosenbrock import Rodas5P
 
@@ -244,3 +247,25 @@ def test_many_rows_have_derivatives():
         ).saved.sum()
 
     assert_allclose(jax.grad(total)(rates), -np.exp(-rates), rtol=1e-6)
+
+
+@pytest.mark.slow
+def test_a_large_network_has_a_sparse_jacobian():
+    """A stiff chain of 600, fed through a law that is not mass action, against its exponential."""
+    size = 600
+    lines = [f"X{i} <-> X{i + 1} @ k, 1e3" for i in range(size - 1)]
+    net = js.Network([*lines, "X0 -> X5 ; 2*X0"], {"k": 2e3}, {"X0": 1})
+    assert sparse_jacobian(Equations.of(net.structure)) or jax.default_backend() != "cpu"
+
+    def exact(k):
+        rates = net.replace(params={"k": k}).propensities(np.eye(size))
+        return scipy.linalg.expm(0.05 * net.stoichiometry @ rates.T)[50, 0]
+
+    def solved(k):
+        return js.simulate(net, [0.05], method=js.ODE(1e-6, 1e-10), params={"k": k}, save="X50")[
+            "X50"
+        ]
+
+    value, slope = jax.jvp(solved, (2e3,), (1.0,))
+    assert value.item() == pytest.approx(exact(2e3), rel=1e-5)
+    assert slope.item() == pytest.approx((exact(2001.0) - exact(1999.0)) / 2, rel=1e-3)

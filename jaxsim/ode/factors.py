@@ -32,9 +32,9 @@ def factorize(matrix: Any) -> Any:
     return splu(matrix.tocsc(), "MMD_AT_PLUS_A", diag_pivot_thresh=0.0, options=options)
 
 
-def factors(key: Any, matrix: Callable[[], Any]) -> Any:
+def factors(key: Any, make: Callable[[], Any]) -> Any:
     with _lock:
-        found = _kept.pop(key, None) or factorize(matrix())
+        found = _kept.pop(key, None) or make()
         _kept[key] = found
         while len(_kept) > _MOST_KEPT or (
             len(_kept) > 6 and sum(lu.nnz for lu in _kept.values()) > _MOST_ENTRIES
