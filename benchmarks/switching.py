@@ -16,7 +16,7 @@ SCHLOGL, SETS = js.models.schlogl(), ("X < 20", "X > 60")
 # The network, the species, the count to reach, the time, and bounds that hold that count.
 RARE = {
     "birth and death": (js.models.birth_death(), "X", 43, 10.0, {}),
-    "Poisson process": (js.models.birth_death(k=1000, gamma=0), "X", 1230, 1.0, {}),
+    "a race against time": (js.models.birth_death(), "X", 20, 0.26, {}),
     "Schlögl": (SCHLOGL, "X", 172, 10.0, {}),
     "telegraph": (js.models.telegraph(), "M", 80, 20.0, {}),
     "gene expression": (js.models.gene_expression(), "P", 950, 100.0, {"M": (0, 55)}),

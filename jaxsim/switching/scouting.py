@@ -108,18 +108,26 @@ class _Trial:
             rungs.append(step.rung._replace(effort=max(1.0, stake * 0.3 / step.fraction)))
             variance += (1 / step.fraction - 1) / rungs[-1].effort
             effort += self.cost * rungs[-1].effort
-            durations.append(self._durations(step.arrivals, starts.walkers.time[0]))
+            durations.append(self._durations(step, starts.walkers.time[0]))
             crowd, stride = self._bank(step.arrivals, step.waiting), _stride(step, bases[-1])
         durations = durations[: np.argmax(self.gains) if self.log_found > -np.inf else None]
         log_missed = left if -np.inf < left <= _UNDERFLOW else log_missed
         found = self.log_found, log_missed, [own for own in durations if own.times.size]
         return Ladder(rungs, self.climber.slopes, self.hurry, variance, effort, *found)
 
-    @staticmethod
-    def _durations(arrivals: Arrivals, start: float) -> _Durations:
-        is_fresh = arrivals.duration == arrivals.crowd.walkers.time - start
-        fresh = is_fresh.mean() if is_fresh.size else 0.0
-        return _Durations(arrivals.duration, -np.log(arrivals.chance), fresh)
+    def _durations(self, step: _Step, start: float) -> _Durations:
+        """Chains that had jumped past the level count as taking no time."""
+        times, crowd = step.arrivals.duration, step.arrivals.crowd
+        if not times.size:
+            return _Durations(times, times, 0.0)
+        promise, spared = crowd.promise(self.hurry), log_total(step.waiting.promise(self.hurry))
+        is_fresh = times == crowd.walkers.time - start
+        fresh = np.exp(log_total(promise[is_fresh]) - np.logaddexp(log_total(promise), spared))
+        log_weights = promise + self.hurry * times
+        if spared > -np.inf:
+            log_weights = np.append(log_weights, np.full(times.size, spared - np.log(times.size)))
+            times = np.append(times, np.zeros(times.size))
+        return _Durations(times, log_weights - log_weights.max(), fresh)
 
     def _bank(self, arrivals: Arrivals, waiting: Crowd | None = None) -> Crowd:
         self.gains.append(log_total(arrivals.crowd.log_weight[arrivals.on_target]))

@@ -136,3 +136,12 @@ def test_time_events_and_delays_travel_with_a_chain():
     doubling = js.Event(every=1, set={"k": "2*k"})
     net = js.Network("0 -> X @ k*t after 1", {"k": 2.0}, events=[doubling])
     assert_near(rare(net, "X >= 12", 3.0, seed=0), stats.poisson(1 + 6).sf(11))
+
+
+@pytest.mark.slow
+def test_a_method_that_leaps_over_levels():
+    net, options = js.models.birth_death(k=1000, X=1000), {"seed": 0, "method": js.TauLeap()}
+    plain = js.first_passage(net, "X >= 1095", 1.0, n=100_000, **options)
+    found = rare(net, "X >= 1095", 1.0, **options)
+    error = np.hypot(found.standard_error, plain.standard_error)
+    assert abs(found.probability - plain.probability) <= SIGMAS * error
