@@ -88,6 +88,10 @@ def test_joint_counts_with_missing_values_conditions_and_a_stationary_start():
     cells = js.Snapshots(table, columns=["A", "S"], conditions={"k": "dose"})
     exact = stats.poisson.logpmf([1, 2, 2, 4, 2, 0], [1, 2, 3, 3, 3, 2]).sum()
     assert js.log_likelihood(net, cells, {"k": 50.0}) == pytest.approx(exact, abs=1e-7)
+    with pytest.raises(js.ModelError, match=r"row 0: the count of 'S', 90, is outside"):
+        js.log_likelihood(
+            net, js.Snapshots({"S": [90]}, columns="S"), bounds=dict.fromkeys("AB", (0, 40))
+        )
 
 
 @pytest.mark.slow

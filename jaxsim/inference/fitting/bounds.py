@@ -15,7 +15,10 @@ from jaxsim.inference.fitting.via_master import Bounds, Master
 from jaxsim.master import growth
 from jaxsim.master.exponential import factor_work, work
 from jaxsim.master.problem import Problem
+from jaxsim.master.space import Space
 from jaxsim.master.study import Study
+from jaxsim.master.timing import timing
+from jaxsim.network import Network
 from jaxsim.network.functions import Value
 from jaxsim.results import Distribution
 
@@ -30,10 +33,8 @@ def hull(*boxes: Mapping[str, Any]) -> Box:
 
 
 def _problem(series: Experiment, start: Any, bounds: Mapping[str, Any], **settings: Any) -> Problem:
-    problems: list[Problem] = []
     study = Study(series.network, {"initial": start}, bounds=bounds, **settings)
-    study.each(lambda problem: problems.append(problem) or {})  # type: ignore[func-returns-value]
-    return problems[0]
+    return study.each(lambda problem: {"problem": problem})["problem"]
 
 
 def _given_law(series: Experiment) -> Distribution | None:
@@ -41,18 +42,30 @@ def _given_law(series: Experiment) -> Distribution | None:
 
 
 def _around_data(placed: Placed) -> Box:
-    """For the species that were measured."""
+    """For the names that were measured."""
     table, box = placed.table, {}
     moments = np.unique(table.times[placed.positions], return_inverse=True)[1]
     for name, column in zip(table.names, table.values[placed.positions].T, strict=True):
         seen = ~np.isnan(column)
-        if name in placed.experiment.network.species and seen.any():
+        if seen.any():
             counts, when = np.maximum(column[seen], 0), moments[seen]
             cells = np.maximum(np.bincount(when), 1)
             variances = np.bincount(when, (counts - (np.bincount(when, counts) / cells)[when]) ** 2)
             margin = _MARGIN * math.sqrt(max((variances / cells).max(), counts.max() + 4))
             box[name] = max(counts.min() - margin, 0), counts.max() + margin
     return box
+
+
+def _range_of(network: Network, name: str, box: Mapping[str, Any]) -> tuple[float, float]:
+    """Of a species or a sum of species within the box. Anything else is unlimited."""
+    terms = {name: 1.0} if name in network.species else network.structure.totals.get(name)
+    if not terms:
+        return -np.inf, np.inf
+    ends = (
+        sorted(by * end for end in box.get(part, (0, np.inf))) for part, by in terms.items() if by
+    )
+    low, high = map(sum, zip(*ends, strict=True))
+    return low, high
 
 
 def _around_start(series: Experiment) -> Box:
@@ -92,6 +105,10 @@ class Surveyor:
         experiment = self.placed.experiment
         return _problem(experiment, _given_law(experiment), self.given)
 
+    def _measured_species(self) -> Box:
+        species = self.placed.experiment.network.species
+        return {name: ends for name, ends in _around_data(self.placed).items() if name in species}
+
     def _given_limits(self) -> np.ndarray:
         """Of the species that fix a state: the given bounds, the conserved totals or inf."""
         problem = self.problem_as_given()
@@ -103,13 +120,14 @@ class Surveyor:
         table, positions = self.placed.table, self.placed.positions
         self.problem_as_given()
         for name, noise, column in zip(table.names, table.noises, table.values.T, strict=True):
-            if name in self.given and isinstance(noise, Noiseless):
-                (low, high), counts = self.given[name], column[positions]
+            if isinstance(noise, Noiseless):
+                low, high = _range_of(self.placed.experiment.network, name, self.given)
+                counts = column[positions]
                 for position in positions[(counts < low) | (counts > high)][:1]:
                     table.refuse(
                         position,
                         f"the count of {name!r}, {column[position]:.0f}, is outside its bounds "
-                        f"({low}, {high}). Widen bounds=.",
+                        f"({low:.0f}, {high:.0f}). Widen bounds=.",
                     )
 
     def for_tracing(self) -> Master:
@@ -118,7 +136,7 @@ class Surveyor:
         try:
             problem.fixed_limits()
         except ModelError as error:
-            seen = dict(self.route(_around_data(self.placed)).bounds)
+            seen = dict(self.route(self._measured_species()).bounds)
             hint = f" The data suggest {seen}, and js.fit reports the .bounds that it used."
             raise ModelError(str(error).partition(" A plain call")[0] + hint) from None
         return self.route({})
@@ -157,6 +175,11 @@ class Surveyor:
             limits = dict(self.route(known).bounds)
             box = hull(box, known, self._around_model(series, limits))
             box = {name: hull(box, start)[name] for name in box}
+        network = self.placed.experiment.network
+        for name, (_, wanted) in _around_data(self.placed).items():  # a measured total must fit too
+            short = wanted / max(_range_of(network, name, {**box, **self.given})[1], 1)
+            for part in network.structure.totals.get(name, {}).keys() & box if short > 1 else ():
+                box[part] = box[part][0], box[part][1] * short
         route = self.route(box)
         self._check_work(route, point)
         return route
@@ -166,7 +189,7 @@ class Surveyor:
         if self.given and np.isfinite(self._given_limits()).all():
             self._check_work(self.route({}), point)
             return self.route({})
-        data = _around_data(self.placed)
+        data = self._measured_species()
         return self._holding(point, data, {} if trusted else data)
 
     def widened(self, route: Master, point: Value, leaks: np.ndarray) -> Master:
@@ -194,18 +217,29 @@ class Surveyor:
             for series in experiment.series(point)
         )
 
-    def _check_work(self, route: Master, point: Value) -> None:
+    def _sized(self, route: Master, point: Value) -> tuple[Problem, Space, float]:
+        """The first series' states, and about how many nanoseconds all the series take."""
         experiment = self.placed.experiment
         series = next(experiment.series(point))
         limits = {"max_states": self.max_states, "max_work": self.max_work}
         problem = _problem(series, _given_law(series), dict(route.bounds), **limits)
         process, space, _ = problem.space(problem.fixed_limits())
-        times = series.rows.times
-        rates, _ = process.rates(space.counts, space.live, problem.numbers, series.t0)
-        jumps = rates.sum(0).max() * (times[-1] - series.t0)
-        cost = 0.0 if series.is_instant else min(work(space.links, jumps, len(times)).values())
-        cost += factor_work(space.links) * isinstance(series.start, master.Stationary)
-        problem.check_work(space, cost * len(experiment.rows.times))
+        times, numbers = series.rows.times, problem.numbers
+        cost = factor_work(space.links) * isinstance(series.start, master.Stationary)
+        if not series.is_instant:
+            moments = np.linspace(series.t0, times[-1], 5 if timing(process, numbers).varies else 1)
+            rates = (process.rates(space.counts, space.live, numbers, t)[0] for t in moments)
+            jumps = np.mean([own.sum(0).max() for own in rates]) * (times[-1] - series.t0)
+            costs = work(space.links, jumps, len(times))
+            cost += min(costs.values()) if route.steps is None else costs["uniformization"]
+        return problem, space, cost * len(experiment.rows.times)
+
+    def work(self, route: Master, point: Value) -> float:
+        return self._sized(route, point)[2]
+
+    def _check_work(self, route: Master, point: Value) -> None:
+        problem, space, cost = self._sized(route, point)
+        problem.check_work(space, cost)
 
 
 def explain_leak(route: Master, species: tuple[str, ...], leaks: np.ndarray) -> str:

@@ -61,7 +61,7 @@ def lbfgs_round(
     at: Trial,
     curvature: Curvature | None,
     steps: int,
-    least_gain: float = _AIMED_FOR / 10,
+    is_enough: Callable[[list[float]], bool] = lambda losses: False,
 ) -> Trial:
     """L-BFGS along the curvature's whitened axes, until it stalls or meets a limit."""
     held = objective.is_held(at)
@@ -70,7 +70,7 @@ def lbfgs_round(
         basis, ((0, 0), (0, len(held) - basis.shape[1]))
     )  # one shape, so that optax compiles once
     init, update = _lbfgs(curvature is not None)
-    place = np.zeros(len(held))
+    place, losses = np.zeros(len(held)), [at.loss]
     state = init(place)
     for _ in range(steps):
         slope = at.slope @ basis
@@ -82,7 +82,8 @@ def lbfgs_round(
             break
         before, (at, length) = at, _line_search(objective, at, basis @ step)
         is_clipped = not np.allclose(at.point, before.point + length * basis @ step, 0, 1e-12)
-        if before.loss - at.loss < least_gain or is_clipped:
+        losses.append(at.loss)
+        if before.loss - at.loss < _AIMED_FOR / 10 or is_clipped or is_enough(losses):
             break
         place = place + length * step
         if (at.slope - before.slope) @ basis @ step <= 0:  # L-BFGS cannot learn from a concave step

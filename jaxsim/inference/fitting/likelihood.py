@@ -1,6 +1,7 @@
 """The likelihood of some tables, checked once and then evaluated at many points."""
 
 import functools
+import numbers
 import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, TypedDict, Unpack
@@ -242,9 +243,7 @@ def _ranks(groups: np.ndarray) -> np.ndarray:
 
 
 def _is_number(value: Any) -> bool:
-    return isinstance(value, int | float | np.number | np.ndarray | jax.Array) and not np.ndim(
-        value
-    )
+    return isinstance(value, numbers.Real) or getattr(value, "shape", None) == ()
 
 
 def log_likelihood(

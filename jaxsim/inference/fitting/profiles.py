@@ -17,10 +17,16 @@ _STEPS = 20
 
 
 def _can_move(objective: Objective, best: Trial, others: Curvature, shift: np.ndarray) -> bool:
-    at = objective(objective.coordinates.clip(best.point + shift))
-    if best.loss + _PLAUSIBLE < at.loss < np.inf:
-        at = lbfgs_round(objective, at, others, _STEPS, least_gain=0.003)
-    return at.loss < best.loss + _PLAUSIBLE
+    at, goal = objective(objective.coordinates.clip(best.point + shift)), best.loss + _PLAUSIBLE
+
+    def is_decided(losses: list[float]) -> bool:
+        """Gains that are small and shrinking will not close the gap."""
+        gains, gap = -np.diff(losses[-3:]), losses[-1] - goal
+        return gap < 0 or (len(gains) == 2 and gains[1] < gains[0] < gap / 4)
+
+    if goal < at.loss < np.inf:
+        at = lbfgs_round(objective, at, others, _STEPS, is_decided)
+    return at.loss < goal
 
 
 def checked(objective: Objective, best: Trial, curvature: Curvature, found: Errors) -> Errors:

@@ -17,6 +17,7 @@ from jaxsim.inference.fitting.surface import by_surface
 from jaxsim.network.functions import Value
 
 _FLOOR = 1e-10  # of a row's probability, while the search is still far off
+_CHEAP = 3e7  # nanoseconds of one solve
 
 
 def by_estimates(
@@ -50,10 +51,20 @@ class Search:
             return descent.by_lbfgs(self.objective, start, self.steps)
         return descent.by_optimizer(self.objective, start, self.steps, self.optimizer)
 
+    def _work(self, point: np.ndarray) -> float:
+        values, parts = self.coordinates.decode(point), self.likelihood.parts
+        return sum(
+            own.surveyor.work(own.master, values) for own in parts if own.surveyor and own.master
+        )
+
     def _scouted(self, centre: np.ndarray, key: Value) -> Trial:
         """The best of many points about a start, which may lie on a plateau or in a side valley."""
-        count = (6 if self.likelihood.via == "master" else 32) * len(centre)
-        points = self.coordinates.scattered(centre, count, jax.random.fold_in(key, 1), 30)
+        key, size = jax.random.fold_in(key, 1), len(centre)
+        points: Any = self.coordinates.scattered(centre, 32 * size, key, 30)
+        if self.likelihood.via == "master":  # faster rates can cost a thousand times as much
+            works = np.array([self._work(point) for point in points])
+            is_cheap = works <= max(_CHEAP, np.sort(works)[4 * size])
+            points = points[is_cheap][: 6 * size]
         return min(map(self.objective, points), key=lambda trial: trial.loss)
 
     def _is_doubtful(self, found: Descent) -> bool:
