@@ -49,7 +49,7 @@ def reporting(wanted: bool | None) -> Iterator[Report]:
     from tqdm import tqdm
 
     delay = _PATIENCE_SECONDS if wanted is None else 0
-    with tqdm(desc="fit", unit=" evaluations", leave=False, delay=delay) as bar:
+    with tqdm(desc="fit", unit=" evaluations", leave=False, delay=delay, mininterval=0.5) as bar:
         best = -np.inf
 
         def report(total: float) -> None:
