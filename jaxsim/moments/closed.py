@@ -69,11 +69,11 @@ class Closed(Equations):
     def scales(self, y: Value, peaks: Value) -> Value:
         """The size against which each entry of `y` counts as small."""
         variances, most = (jnp.abs(self.central(x)[np.diag(self._pairs)]) for x in (y, peaks))
-        spreads = jnp.sqrt(variances + 1e-6 * (1 + 1e-2 * most))
-        return self.packed(
-            self.frame.weights @ (1e-6 * (1 + 1e-2 * peaks[: self.size])),
-            self.system.tracked.powers(spreads),
-        )
+        powers = self.system.tracked.powers
+        # A count moves by whole molecules, so its high moments are no smaller than its variance.
+        least = 1e-6 * powers(jnp.sqrt(1 + variances + 1e-2 * most))
+        means = 1e-6 * (1 + 1e-2 * peaks[: self.size])
+        return jnp.append(means, (powers(jnp.sqrt(variances)) + least)[self.size + 1 :])
 
     def placed(self, y: Any, numbers: Numbers) -> Numbers:
         return numbers._replace(amounts=self.means(y, numbers))

@@ -1,7 +1,7 @@
 import jax
 import numpy as np
 import pytest
-from scipy import special, stats
+from scipy import special
 
 import jaxsim as js
 
@@ -110,6 +110,9 @@ def test_an_input_and_an_event():
 
 @pytest.mark.slow
 def test_a_linear_network_finds_its_density_when_asked():
-    found = js.moments.stationary(js.models.birth_death(), order=6)
-    assert found.moment("X", 6) == pytest.approx(stats.poisson(10).moment(6), rel=1e-9)
-    np.testing.assert_allclose(found.pmf("X", size=30), stats.poisson(10).pmf(range(30)), atol=2e-4)
+    gene = js.models.telegraph()
+    found, exact = js.moments.stationary(gene), js.master.stationary(gene, tol=1e-13)
+    assert found.fano("M") == pytest.approx(8.5, rel=1e-9)
+    pmf = exact.pmf("M")
+    assert found.moment("M", 12) == pytest.approx(pmf @ np.arange(len(pmf), dtype=float) ** 12)
+    assert distance(found, exact, "M") < 0.02

@@ -71,7 +71,7 @@ def _solved(study: Study, span: Span, bounds: Any) -> dict[str, Value]:
     most = study.limit("max_states", 0) if "max_states" in study.options else None
     options = {name: study.options.get(name) for name in ("params", "initial", "sweep")}
     options["max_states"] = most or 1e6
-    tol = 1e-9 if len(study.frame.free) == 1 else 1e-7
+    tol = 2e-6 if span is not None else 1e-9 if len(study.frame.free) == 1 else 2e-7  # of leaks
     t0 = None if span is None else span[1]
     points = master.Study(study.nominal, options, span, t0=t0, tol=tol, bounds=bounds)
 
