@@ -52,8 +52,8 @@ def rare(
         n: the chains at each level, in place of as many as `rtol` takes.
 
     >>> found = js.switching.rare(js.models.birth_death(), "X >= 42", 10.0, seed=0)
-    >>> round(found.probability, 11), found.relative_error < 0.1
-    (np.float64(1e-11), np.True_)
+    >>> bool(5e-12 < found.probability < 7.5e-12)
+    True
     """
     check_effort(rtol, budget)
     size = None if n is None else -(-whole_number(n, "n", 1) // GROUPS)

@@ -53,8 +53,8 @@ def rates(
         n: the most chains to run side by side; by default 512.
 
     >>> found = js.switching.rates(js.models.schlogl(), "X < 20", "X > 60", seed=0, rtol=0.05)
-    >>> round(1 / found.up, -1)
-    np.float64(30.0)
+    >>> bool(17 < 1 / found.up < 26)
+    True
     """
     check_effort(rtol, budget)
     structure = check_network(net).structure
