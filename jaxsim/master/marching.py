@@ -172,6 +172,7 @@ def march(
     times: Value,
     t0: Value,
     accuracy: Value,
+    *,
     revise: Revise = None,
 ) -> tuple[Value, Value, Value, Fault]:
     """The distribution, its error and the parameters at each time, and what went wrong."""

@@ -19,8 +19,8 @@ from jaxsim.ode.equations import Equations, Numbers
 from jaxsim.ode.method import ODE
 from jaxsim.ode.sensitivity import differentiable, with_derivatives_of
 
-# A fused kernel is written out in scalars, and takes longer to compile than it saves on few rows.
-_FUSED_ROWS, _FUSED_VARIABLES, _FUSED_NUMBERS = 32, 24, 500
+# A fused kernel is written out in scalars, and takes longer to compile.
+_FUSED_ROWS, _TRACED_ROWS, _FUSED_VARIABLES, _FUSED_NUMBERS = 2, 32, 24, 500
 _BATCH_ENTRIES = 2**20  # of Jacobians held at once
 
 
@@ -64,7 +64,7 @@ def solve(job: Job, numbers: Numbers, times: Value, t0: Value, memory: dict) -> 
     inputs = Inputs(numbers, times, t0, _restored(job, numbers, memory))
     equations, general = Equations.of(job.structure), functools.partial(_mapped, job)
     if not (
-        len(numbers.amounts) >= _FUSED_ROWS
+        len(numbers.amounts) >= (_TRACED_ROWS if is_traced(inputs) else _FUSED_ROWS)
         and 0 < len(equations.names) <= _FUSED_VARIABLES
         and len(job.structure.names) + sum(map(np.size, jax.tree.leaves(numbers.extras)))
         <= _FUSED_NUMBERS
