@@ -105,7 +105,8 @@ def gene_sweep(points=200):
     theirs, slower = best(by_scipy, 1)
     print(
         f"Gene expression, order 2, {points} points: {seconds:.3f} s; SciPy's LSODA takes "
-        f"{slower / seconds:.1f} times as long. Variances differ by {np.abs(ours - theirs).max():.0e}"
+        f"{slower / seconds:.1f} times as long. "
+        f"Variances differ by {np.abs(ours - theirs).max():.0e}"
     )
 
 

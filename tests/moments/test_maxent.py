@@ -111,8 +111,9 @@ def test_an_input_and_an_event():
 @pytest.mark.slow
 def test_a_linear_network_finds_its_density_when_asked():
     gene = js.models.telegraph()
-    found, exact = js.moments.stationary(gene), js.master.stationary(gene, tol=1e-13)
+    found, exact = js.moments.stationary(gene), js.master.stationary(gene)
     assert found.fano("M") == pytest.approx(8.5, rel=1e-9)
-    pmf = exact.pmf("M")
-    assert found.moment("M", 12) == pytest.approx(pmf @ np.arange(len(pmf), dtype=float) ** 12)
+    k = np.arange(13)
+    factorial_moments = 30.0**k * special.poch(0.5, k) / special.poch(1, k)  # of a Poisson-Beta law
+    assert found.moment("M", 12) == pytest.approx(special.stirling2(12, k) @ factorial_moments)
     assert distance(found, exact, "M") < 0.02

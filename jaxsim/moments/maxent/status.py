@@ -26,7 +26,8 @@ def explain(structure: Structure, outcome: Outcome) -> str:
             f"the bounds cut off real probability: {outcome.leaks.sum():.2g} of it is at the "
             f"{('lower', 'upper')[face % 2]} limit of {structure.species[face // 2]!r}. Widen "
             "bounds=, or leave them out of a call without jit or vmap to have them found."
-            + " If they were left out, there may be no stationary law." * bool(np.isinf(outcome.t))
+            + " If they were left out, there may be no stationary law."
+            * bool(np.isinf(outcome.t))
         )
     messages = {
         UNSOLVED: "the maximum-entropy closure did not converge. Try a lower order, narrower "
