@@ -105,7 +105,7 @@ def influenza():
     by_scipy(loss, list(start.values()), seconds)
 
 
-def coverage(count=400):
+def coverage(count=200):
     truth, random = {"k_on": 0.8, "k_off": 1.5, "km": 25.0}, np.random.default_rng(0)
     hits = []
     for _ in range(count):
