@@ -58,9 +58,9 @@ def rare(
     check_effort(rtol, budget)
     size = None if n is None else -(-whole_number(n, "n", 1) // GROUPS)
     options = {"seed": seed, "sweep": sweep, "method": method, "params": params, "t0": t0}
-    options |= {"initial": initial}
     options |= {"engine": engine, "max_pending": max_pending, "progress": progress}
-    study = prepare(net, end_time(t_max, "t_max"), options, "js.switching.rare")
+    times = end_time(t_max, "t_max")
+    study = prepare(net, times, options | {"initial": initial}, "js.switching.rare")
     structure = study.network.structure
     target = parse_condition(structure, condition)
     nearness = closeness(structure, target)

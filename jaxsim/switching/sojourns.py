@@ -14,7 +14,7 @@ from jaxsim.switching.legs import Ends, Order, Plan, Walkers
 
 LOW, HIGH, BETWEEN = range(3)  # the set that a chain was last in
 FEWEST = 16  # stays, for a rate
-_FEWEST_CHAINS = 32
+FEWEST_CHAINS = 32
 # As fractions of the budget:
 _FOR_PRECISION = 1 / 8  # no more is spent on a rate that has been found
 _DEAREST_STAY = 1 / 100  # so that the fewest chains get through the three that they need
@@ -65,7 +65,7 @@ class Census:
         self.rtol, self.budget = rtol, budget
         self.side, self.number = np.full(n, BETWEEN), np.zeros(n, int)
         self.since, self.moving = np.zeros(n), np.zeros(n, bool)
-        self.chains = min(n, max(_FEWEST_CHAINS, n // 16))  # more join if stays prove cheap
+        self.chains = min(n, max(FEWEST_CHAINS, n // 16))  # more join if stays prove cheap
         self.effort, self.exits = np.zeros(3), np.zeros(3, int)
         self.verdicts = np.full(3, Verdict.MEASURED)
         self.warmup = 1  # a chain's first stay does not begin with a crossing

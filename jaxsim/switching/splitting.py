@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxsim.errors import SimulationError
+from jaxsim.errors import ModelError, SimulationError
 from jaxsim.switching.legs import Ends, Order, Walkers, joined
 
 ABREAST = 1 << 16  # chains in a launch
@@ -163,6 +163,11 @@ class Climber:
         fatal = np.append(-np.inf, floors)[np.searchsorted(chances, luck)]
         ends = yield from self.go(crowd.walkers, rung.level, fatal)
         rows = np.flatnonzero(ends.passed)
+        if not (np.isfinite(ends.readings[0]) | (ends.readings[1] != 0)).all():
+            raise ModelError(
+                "The coordinate is infinite or NaN in a state that was reached. Give a coordinate= "
+                "that is always a number, such as 'log(1 + X)' in place of 'log(X)'."
+            )
         chance = chances[np.searchsorted(floors, ends.readings[2, rows])]
         survives = luck[rows] <= chance
         rows, chance = rows[survives], chance[survives]

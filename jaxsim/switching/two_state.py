@@ -13,10 +13,11 @@ from jaxsim.network.arguments import check_network
 from jaxsim.network.conditions import parse_condition
 from jaxsim.network.expression import TIME, Number, call, show
 from jaxsim.network.inputs import Input
+from jaxsim.results import Final
 from jaxsim.switching.kernel import Course, dials
 from jaxsim.switching.legs import Legs, check_effort, on_host, where
 from jaxsim.switching.outcomes import SwitchingRates, TooFewEvents
-from jaxsim.switching.sojourns import FEWEST, HIGH, LOW, Census, Verdict
+from jaxsim.switching.sojourns import FEWEST, FEWEST_CHAINS, HIGH, LOW, Census, Verdict
 
 _NEVER = np.array([1e100])
 
@@ -61,13 +62,11 @@ def rates(
     sets = parse_condition(structure, low, "low="), parse_condition(structure, high, "high=")
     options = {"seed": seed, "sweep": sweep, "method": method, "params": params, "t0": t0}
     options |= {"engine": engine, "max_pending": max_pending, "progress": progress}
-    n = whole_number(getattr(initial, "n", 1) if n is None else n, "n", 1 if n is None else 32)
-    study = prepare(net, _NEVER, options | _starts(net, initial, n if n > 1 else 512), "rates")
+    study = prepare(net, _NEVER, options | _starts(net, initial, n), "js.switching.rates")
     _check_unchanging(study, sets)
     away = [call("ne", *dials(1), Number(float(side))) for side in (LOW, HIGH)]
-    course = Course(
-        1, call("or", call("and", sets[0], away[0]), call("and", sets[1], away[1])), sets
-    )
+    crossing = call("or", call("and", sets[0], away[0]), call("and", sets[1], away[1]))
+    course = Course(1, crossing, sets)
     engines = [engine]
 
     def solve(study: Study) -> tuple[np.ndarray, np.ndarray]:
@@ -92,7 +91,10 @@ def rates(
     )
 
 
-def _starts(net: Network, initial: Any, n: int) -> dict[str, Any]:
+def _starts(net: Network, initial: Any, n: Any) -> dict[str, Any]:
+    if n is None:
+        n = initial.n if isinstance(initial, Final) and initial.n > 1 else 512
+    n = whole_number(n, "The number of chains, n,", FEWEST_CHAINS)
     if not isinstance(initial, list | tuple):
         return {"initial": initial, "n": n}
     if not initial or not all(isinstance(start, Mapping) for start in initial):

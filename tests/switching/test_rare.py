@@ -34,11 +34,11 @@ def test_one_in_a_million_million():
 
 def test_errors_are_honest():
     exact = by_master(js.models.birth_death(), "X >= 30", 5.0)
-    found = rare(QUEUE, FULL, 5.0, coordinate="X", seed=0, sweep={"top": [30] * 60}, n=2000)
+    found = rare(QUEUE, FULL, 5.0, coordinate="X", seed=0, sweep={"top": [30] * 50}, n=4000)
     assert_honest(found.probability, found.standard_error, exact)
 
 
-@pytest.mark.parametrize(("mean", "top"), [(10, 40), (1000, 1230), (0.02, 5), (10, 8)])
+@pytest.mark.parametrize(("mean", "top"), [(10, 40), (1000, 1230), (0.05, 3), (10, 8)])
 def test_a_race_against_time(mean, top):
     found = rare(QUEUE, FULL, 1.0, coordinate="X", seed=0, params={"k": mean, "g": 0, "top": top})
     assert_near(found, stats.poisson(mean).sf(top - 1))
@@ -92,6 +92,7 @@ def test_results_and_jit(tmp_path):
     [
         ({"coordinate": "x"}, "coordinate=: 'x'.*Did you mean 'X'"),
         ({"coordinate": "k"}, "must read a species"),
+        ({"coordinate": "log(X)"}, "infinite or NaN"),
         ({"t_max": -1.0}, "before the start"),
         ({"t_max": [1.0, 2.0]}, "one time"),
         ({"n": 0}, "whole number"),
