@@ -40,9 +40,11 @@ def density(shown: Sequence[tuple[str, Any]], ax: Any, bins: int) -> Any:
     limits = [np.quantile(values, [2e-4, 1 - 2e-4]) for values in draws]
     ax = plots.axes(ax)
     if len(draws) == 1:
-        ax.hist(draws[0], bins, limits[0], density=True, alpha=0.55, label=labels[0])
+        ax.hist(draws[0], bins, range=limits[0], density=True, alpha=0.55, label=labels[0])
         return plots.finish(ax, shown[0][0], "probability density", "")
-    image = ax.hist2d(*draws, bins, limits, density=True, cmap="Blues", rasterized=True)[-1]
+    image = ax.hist2d(*draws, bins=bins, range=limits, density=True, cmap="Blues", rasterized=True)[
+        -1
+    ]
     ax.figure.colorbar(image, ax=ax, label="probability density")
     ax.set(xlabel=labels[0], ylabel=labels[1])
     return ax

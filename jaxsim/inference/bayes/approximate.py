@@ -116,7 +116,7 @@ def abc(
         simulations=simulator.count,
         converged=finished,
     )
-    _warn(found, last)
+    _warn(found, last, is_far=own is None and last.tolerance**2 > 4 * (d + 2))
     return found
 
 
@@ -178,12 +178,17 @@ def _generation(simulator: Simulator, cloud: Cloud | None, count: int, kept: int
     return _Generation(points, normalised(logs), offsets, tolerance, failed)
 
 
-def _warn(found: ApproximatePosterior, last: _Generation) -> None:
+def _warn(found: ApproximatePosterior, last: _Generation, is_far: bool) -> None:
     faults = []
     if not found.converged:
         faults.append(
             f"abc stopped at a tolerance of {last.tolerance:.3g} after {found.simulations:,} "
             "simulations, so its draws may be too wide. Raise max_simulations=."
+        )
+    elif is_far:
+        faults.append(
+            f"The nearest simulations are still {last.tolerance:.3g} standard deviations from the "
+            "data, so the draws mean little. Check the model, and widen the priors."
         )
     if last.failed > 0.05:
         faults.append(

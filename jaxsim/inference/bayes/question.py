@@ -45,6 +45,8 @@ class Question:
         guess = np.where(is_inside, guess, self.priors.quantiles(np.full(len(guess), 0.5)))
         self.guess, start = self.priors.points(guess), zip(self.names, guess, strict=True)
         params |= {name: value for name, value in start if name not in net.extras}
+        if via not in ("ode", "moments"):  # so that a free count is refused for what it is
+            params |= {name: round(params[name]) for name in self.names if name in net.species}
         self.likelihood = Likelihood(net, data, self.names, via, params, **options)
         check_free(self.likelihood, None)
 
