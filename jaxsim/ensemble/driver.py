@@ -54,7 +54,7 @@ class Driver(lockstep.Program):
 
     @property
     def vectors(self) -> int:
-        return 0 if self.observer.one_at_a_time else self.method.vectors(self.system)
+        return self.observer.vectors(self.method.vectors(self.system))
 
     def _numbers(self, chain: Chain) -> tuple[Any, Any, Scalar]:
         """The starting counts and parameters, and whether the counts are possible."""

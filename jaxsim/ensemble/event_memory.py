@@ -84,7 +84,7 @@ def carried_over(final: Final, queue: EventQueue, values: Value) -> State:
                     f"{queue.events[place]!r} is pending more often than this method has room for."
                 )
             leaves[number] = leaves[number].at[..., :room].set(old[..., :room])
-        return shape.unflatten(leaves)
+        return jax.tree.unflatten(shape, leaves)
 
     def start(own: Value) -> State:
         return queue.start(Scope(queue.structure, (), own, {}, final.time))

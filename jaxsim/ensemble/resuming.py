@@ -152,9 +152,9 @@ def fingerprint(system: System, method: Method, values: Value, extras: Any) -> V
 def _events_of(final: Final, system: System, values: Value) -> Value:
     """The input that `read_events` takes."""
     structure, kept = system.structure, final.memory.get("events")
-    same = kept is not None and layout(system)[0] in final.layout
+    same = layout(system)[0] in final.layout
     # Events may read alike, but keep other things while pending.
-    if same and kept.shape[-1] == _event_width(structure):
+    if kept is not None and same and kept.shape[-1] == _event_width(structure):
         return kept.reshape(-1, final.n, kept.shape[-1])
     leaves = jax.tree.leaves(carried_over(final, EventQueue(structure), values))
     columns = [leaf.reshape(*leaf.shape[:2], -1) for leaf in leaves]

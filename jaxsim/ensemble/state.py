@@ -37,6 +37,10 @@ class Observer(abc.ABC):
 
     one_at_a_time = False  # whether it writes too often for vector lanes
 
+    def vectors(self, wanted: int) -> int:
+        """How many of a CPU's vectors to run abreast, given the method's wish."""
+        return 0 if self.one_at_a_time else wanted
+
     @property
     def scratch(self) -> Scratch:
         return {}

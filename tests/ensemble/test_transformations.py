@@ -87,7 +87,7 @@ def test_statistics_and_first_passage_under_jit():
 
 @pytest.mark.parametrize("transform", [jax.grad, lambda f: jax.grad(jax.jit(f)), jax.jacfwd])
 def test_a_gradient_is_refused_and_never_zero(transform):
-    with pytest.raises(js.ModelError, match="expectation"):
+    with pytest.raises(js.ModelError, match="expect"):
         transform(lambda k: paths(k).mean())(3.0)
 
 

@@ -75,7 +75,7 @@ def assert_agrees(found, expected, precision=0.15):
         assert error.max() <= precision * np.abs(truth).max() + 1e-9, (name, error)
 
 
-QUICK = {("linear", own) for own in METHODS} | {("bursts", "score"), ("events", "score")}
+QUICK = {("linear", own) for own in METHODS} | {("bursts", "score")}
 
 
 @pytest.mark.parametrize(
@@ -105,7 +105,7 @@ def assert_gradient(mean, params, expected, runs=24):
         assert error.max() <= 0.1 * np.abs(truth).max()
 
 
-@pytest.mark.parametrize("estimator", METHODS)
+@pytest.mark.parametrize("estimator", ["score", "coupled", pytest.param("pathwise", marks=slow)])
 def test_a_nonlinear_function_that_reads_the_parameter_too(estimator):
     # X is Poisson with mean m, so the mean of (X - k)^2 is m + (m - k)^2.
     def mean(k, seed):
@@ -190,7 +190,7 @@ def test_a_stationary_start_is_differentiated():
     assert_gradient(jax.jit(mean), 30.0, 1.0)
 
 
-@pytest.mark.parametrize("estimator", ["score", "coupled"])
+@pytest.mark.parametrize("estimator", ["score", pytest.param("coupled", marks=slow)])
 def test_going_on_from_a_run_counts_only_the_time_since(estimator):
     net = js.models.birth_death(k=0.5)
     final = js.simulate(net, [2.0], n=400_000, seed=0).final
@@ -198,6 +198,7 @@ def test_going_on_from_a_run_counts_only_the_time_since(estimator):
     assert_agrees(found, {"k": 1 - np.exp(-TIMES)})
 
 
+@slow
 def test_other_exact_methods_with_delays_and_random_events():
     net = js.Network(
         "0 -> X @ k after 0.5", {"k": 8.0}, events=js.Event(at=1, set={"X": "binomial(X, 0.5)"})

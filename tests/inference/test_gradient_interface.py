@@ -112,6 +112,7 @@ def test_a_parameter_that_the_score_cannot_see_is_refused_by_name(net, role):
         jax.grad(mean)({"c": 1.0}, net)
 
 
+@pytest.mark.slow
 def test_only_what_is_differentiated_is_refused():
     net = js.Network(
         ["0 -> X ; where(t < tau, k, 0)", "0 -> X @ leak"], {"k": 9, "tau": 1, "leak": 0}

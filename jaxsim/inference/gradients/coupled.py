@@ -54,10 +54,9 @@ def _doubled_structure(structure: Structure) -> Structure:
 
     def twin(step: Step) -> Step:
         step = step.map(marked)
-        sides = {side: getattr(step, side) for side in ("reactants", "products", "bursts")}
-        return step._replace(
-            **{side: tuple((renamed[name], by) for name, by in own) for side, own in sides.items()}
-        )
+        sides = step.reactants, step.products, step.bursts
+        used, made, bursts = (tuple((renamed[name], by) for name, by in own) for own in sides)
+        return step._replace(reactants=used, products=made, bursts=bursts)  # type: ignore[arg-type]
 
     def shared_out(share: int, j: int, step: Step) -> Step:
         own = (twin(step) if share == 2 else step)._replace(constant=None)
@@ -140,7 +139,7 @@ class Paired(Direct):
         count = system.reaction_count // 3
         shared = (position.firings > proposal.note) & (index_of(reaction) < count)
         if isinstance(reaction, Chosen):
-            twin = Chosen((np.True_,) * (2 * count) + reaction.masks[: count - 1])
+            twin: Any = Chosen((np.True_,) * (2 * count) + reaction.masks[: count - 1])
         else:
             twin = jnp.where(shared, reaction + 2 * count, reaction)
         again = position._replace(stream=select(shared, proposal.stream, position.stream))

@@ -40,7 +40,8 @@ def differences(
     marked = [Column(own.name + MARK, own.source + MARK, own.extreme) for own in columns]
     observer = kept_for(doubled(system), (*columns, *marked), None)
     steps, index = _steps(experiment, knob, value), system.structure.param_index
-    slopes = first_slopes(network, inputs, knob, experiment.varied) | {knob.name: np.float64(1)}
+    slopes = first_slopes(network, inputs, knob, experiment.varied)
+    slopes[knob.name] = np.float64(1)
     numbers = inputs[knob.buffer]
     places = np.arange(numbers.shape[-1])
 

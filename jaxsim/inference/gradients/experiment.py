@@ -146,7 +146,7 @@ class Experiment:
 
     def sample(self, method: Method, observer: Kept, inputs: Arrays) -> Sample:
         arrays, engine = self.run(method, observer, inputs)
-        paths = {}
+        paths: Arrays = {}
         for group, names in zip(GROUPS, observer.readout.names, strict=True):
             if names:
                 saved = arrays[group].reshape(*arrays[group].shape[:2], len(names), -1)

@@ -105,7 +105,9 @@ def unflattened(tree: Any, entries: Value) -> Any:
     leaves, shape = jax.tree.flatten(tree)
     ends = np.cumsum([np.size(leaf) for leaf in leaves])
     parts = zip(leaves, array_module(entries).split(entries, ends[:-1], -1), strict=True)
-    return shape.unflatten([own.reshape((*own.shape[:-1], *np.shape(x))) for x, own in parts])
+    return jax.tree.unflatten(
+        shape, [own.reshape((*own.shape[:-1], *np.shape(x))) for x, own in parts]
+    )
 
 
 def shifted(tree: Any, entries: Value) -> Any:
@@ -165,7 +167,8 @@ def with_slopes(system: System, knobs: tuple[Knob, ...]) -> System:
             for name, value in event.set
             if name in knob.followers
         }
-        return Event(**(vars(event) | {"set": dict(event.set) | slopes, "scales": scales}))
+        fields: Any = vars(event) | {"set": dict(event.set) | slopes, "scales": scales}
+        return Event(**fields)
 
     names = [
         name

@@ -26,6 +26,10 @@ class Kept(Paths):
 
     tracker: Tracker | None
 
+    def vectors(self, wanted: int) -> int:
+        """A tracker's sums for many reactions crowd the registers."""
+        return min(wanted, 2) if self.tracker and self.tracker.system.reaction_count > 6 else wanted
+
     @property
     def tables(self) -> dict[str, np.ndarray]:
         return super().tables | (self.tracker.tables if self.tracker else {})

@@ -50,7 +50,7 @@ class _Tracked(NamedTuple):
     sums: _Sums
     # Where in a wait time-dependent rates are sampled. It is uniform and independent of the path,
     # so one sample is an unbiased integral. Thinning's own candidates would not be.
-    fraction: Scalar | None
+    fraction: Scalar  # or None
     held: Any  # a tabled chain's counts and setting, which a step or a stop overwrites
 
 
@@ -119,7 +119,9 @@ class Score(Tracker):
 
         def of_leaves(own: Sequence[Any]) -> list[Scalar]:
             replaced = dict(zip(self._plan.leaves, own, strict=True))
-            return function(shape.unflatten([replaced.get(*pair) for pair in enumerate(leaves)]))
+            return function(
+                jax.tree.unflatten(shape, [replaced.get(*pair) for pair in enumerate(leaves)])
+            )
 
         values, back = pullback(of_leaves, self._leaves(setting))
         return sums._replace(leaves=jax.tree.map(jnp.add, sums.leaves, back(weigh(values))))
@@ -140,7 +142,10 @@ class Score(Tracker):
 
         def weigh(rates: list[Scalar]) -> list[Scalar]:
             pairs = list(zip(at_end, rates, strict=True))
-            inverse = 1 / functools.reduce(lambda a, b: jnp.where(fired(b[0]), b[1], a), pairs, 1.0)
+            chosen: Scalar = 1.0
+            for j, rate in pairs:
+                chosen = jnp.where(fired(j), rate, chosen)
+            inverse = 1 / chosen
             weights = [jnp.where(fired(j), inverse, 0.0) for j in at_end]
             waits = [exposure(rate, wait) if j in plan.steady else 0.0 for j, rate in pairs]
             return [weight - less for weight, less in zip(weights, waits, strict=True)]

@@ -160,7 +160,8 @@ def _coupled(
     plain = experiment.plain(inputs)
     xp = array_module(plain.sound)
     mean = xp.where(plain.sound.all(1)[:, None], plain.paths[name].mean(1), np.nan)
-    slopes, errors = [], []
+    slopes: list[Value] = []
+    errors: list[Value] = []
 
     def moments(first: int, entry: Value, low: Arrays, high: Arrays, gap: Value) -> Any:
         each = (high[name] - low[name]) / gap[..., None]
@@ -169,7 +170,7 @@ def _coupled(
         return each.mean(1), each.std(1, ddof=1) / study.n**0.5
 
     for knob in knobs:
-        reduce = functools.partial(moments, sum(map(len, slopes)))
+        reduce = functools.partial(moments, sum(len(own) for own in slopes))
         found = differences(experiment, study.network, inputs, knob, reduce)
         slopes.append(found[0])
         errors.append(found[1])
