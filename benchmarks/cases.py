@@ -1,0 +1,331 @@
+"""One job for each public function, at a scale of 1 or 10, with the fastest peer that does it."""
+
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+import common
+import fitting
+import gradients
+import jax
+import master_equation
+import metropolis
+import moments
+import numpy as np
+import rate_equations
+from common import best, rebop_seconds
+from scipy import integrate, optimize
+from scipy.sparse.linalg import expm_multiply
+from workloads import ring
+
+import jaxsim as js
+
+FOLDER = tempfile.TemporaryDirectory()
+PREY, ENZYME, GENE = js.models.lotka_volterra(), js.models.michaelis_menten(), js.models.telegraph()
+CLOCK = js.models.repressilator()
+
+
+class Job(NamedTuple):
+    ours: Callable  # takes a zero, which under jit is traced
+    peer: str = ""
+    peer_seconds: Callable | None = None  # takes our result
+    jit: bool = True
+    command: str = ""
+
+
+def seconds(call):
+    return lambda _: best(call, 2)[1]
+
+
+def as_many_firings_by_rebop(net, end):
+    """rebop cannot stop on a condition, so it is charged for the firings alone."""
+
+    def peer_seconds(result):
+        each = js.simulate(net, end, n=64, seed=0).firings.mean()
+        return rebop_seconds(net, end, 0.1) * np.sum(result.firings) / each
+
+    return "rebop", peer_seconds
+
+
+def simulate(scale):
+    n = 500 * scale
+    return Job(
+        lambda zero: js.simulate(PREY, 5.0, n=n, seed=zero),
+        *as_many_firings_by_rebop(PREY, 5.0),
+        command=f"run lotka_volterra --until 5 -n {n} --seed 0",
+    )
+
+
+def simulate_one_chain(scale):
+    end = 2e4 * scale
+    return Job(
+        lambda zero: js.simulate(GENE, end, seed=zero),
+        "rebop",
+        lambda _: rebop_seconds(GENE, end, 0.1),
+    )
+
+
+def statistics(scale):
+    return Job(
+        lambda zero: js.statistics(ENZYME, 100.0, n=4000 * scale, seed=zero),
+        *as_many_firings_by_rebop(ENZYME, 100.0),
+    )
+
+
+def first_passage(scale):
+    return Job(
+        lambda zero: js.first_passage(GENE, "M >= 42", 1e4, n=2000 * scale, seed=zero),
+        *as_many_firings_by_rebop(GENE, 100.0),
+    )
+
+
+def trace(scale):
+    end = 5e3 * scale
+    return Job(
+        lambda zero: js.trace(GENE, end, seed=zero),
+        "rebop",
+        lambda _: rebop_seconds(GENE, end, 0.1, saves=0),
+        jit=False,
+    )
+
+
+def _leaping(method, scale):
+    net, n = js.models.lotka_volterra(predation=1e-5, Prey=1e5, Predator=5e4), 100 * scale
+    return Job(
+        lambda zero: js.simulate(net, 5.0, n=n, seed=zero, method=method),
+        "GillesPy2",
+        lambda _: n * common.gillespy2_tau_seconds(net, 5.0),
+    )
+
+
+def tau_leap(scale):
+    return _leaping(js.TauLeap(), scale)
+
+
+def hybrid(scale):
+    return _leaping(js.Hybrid(), scale)
+
+
+def rate_equation_sweep(scale):
+    times, values = np.linspace(0, 500, 101), np.linspace(20, 60, 30 * scale)
+    CLOCK.to_sbml(path := Path(FOLDER.name) / "clock.xml")
+    runner = rate_equations.peer(path, times, "K", CLOCK.species)
+    return Job(
+        lambda zero: js.simulate(
+            CLOCK, times, method=js.ODE(rtol=1e-7), sweep={"K": values + zero}
+        ),
+        "libRoadRunner",
+        seconds(lambda: runner(values, 1e-8)),
+    )
+
+
+def steady_states(scale):
+    return Job(lambda _: js.ode.steady_states(js.models.toggle_switch(g=40 * scale)), jit=False)
+
+
+def bifurcation(scale):
+    toggle = js.models.toggle_switch()
+    return Job(lambda _: js.ode.bifurcation(toggle, "g", (5, 60 * scale)), jit=False)
+
+
+def _box(scale):
+    """Two species in a row, on `scale` times 2,500 states."""
+    side = round(50 * scale**0.5)
+    net = js.Network("0 -> A @ k\nA -> B @ 1\nB -> 0 @ 1", {"k": 0.3 * side})
+    return net, dict.fromkeys("AB", (0, side - 1))
+
+
+def master_solve(scale):
+    (net, bounds), times = _box(scale), np.linspace(0, 10, 11)
+    matrix, start = master_equation.generator(net, bounds)
+    net.to_sbml(path := Path(FOLDER.name) / "box.xml")
+    return Job(
+        lambda zero: js.master.solve(net, times + zero, bounds=bounds),
+        "SciPy",
+        seconds(lambda: expm_multiply(matrix, start, 0, 10, 11)),
+        command=f"master {path} --until 10 --points 11",
+    )
+
+
+def master_stationary(scale):
+    net, bounds = _box(scale)
+    matrix = master_equation.generator(net, bounds)[0].tocsc()
+    return Job(
+        lambda zero: js.master.stationary(net, bounds=bounds, params={"k": net.params["k"] + zero}),
+        "SciPy",
+        seconds(lambda: fitting.scipy_stationary([matrix], [1])),
+    )
+
+
+def master_first_passage(scale):
+    net, bounds = _box(scale)
+    goal = f"B >= {net.params['k']:.0f}"
+    return Job(lambda zero: js.master.first_passage(net, goal, 10.0 + zero, bounds=bounds))
+
+
+def fokker_planck(scale):
+    net = js.models.birth_death(k=100 * scale, gamma=1, X=50 * scale)
+    return Job(lambda _: js.fokker_planck.solve(net, 5.0), jit=False)
+
+
+def moments_solve(scale):
+    km, times = np.linspace(10, 50, 20 * scale), np.linspace(0, 10, 101)
+
+    def rates(y, _, km):  # of On, M and their covariances
+        on, m, cross, mm = y
+        return (
+            0.5 - on,
+            km * on - m,
+            km * on * (1 - on) - 2 * cross,
+            km * (on + 2 * cross) + m - 2 * mm,
+        )
+
+    return Job(
+        lambda zero: js.moments.solve(GENE, times, sweep={"km": km + zero}),
+        "SciPy",
+        seconds(lambda: [integrate.odeint(rates, [0] * 4, times, (k,), rtol=1e-8) for k in km]),
+        command=f"moments telegraph --until 10 --sweep km=10:50:{len(km)}",
+    )
+
+
+def moments_stationary(scale):
+    k4 = np.linspace(2, 5, 100 * scale)
+    return Job(
+        lambda zero: js.moments.stationary(js.models.schlogl(), sweep={"k4": k4 + zero}),
+        "NumPy",
+        seconds(lambda: moments.numpy_continuation(k4)),
+        jit=False,
+    )
+
+
+def linear_noise(scale):
+    return Job(lambda zero: js.moments.linear_noise(CLOCK, 100.0 * scale + zero))
+
+
+def metropolis_sample(scale):
+    n, density = 400 * scale, metropolis.two_gaussians
+    return Job(
+        lambda zero: js.metropolis.sample(density, [-2.0, 0.3], 1000, n=n, seed=zero, warmup=500),
+        "BlackJAX",
+        lambda _: n * 1500 / metropolis.blackjax_rate(n, 500),
+    )
+
+
+def ising(scale):
+    sweeps = 500 * scale
+    return Job(
+        lambda zero: js.metropolis.ising(20, 2.269, sweeps, n=32, seed=zero, warmup=0),
+        "Numba",
+        lambda _: 32 * 400 * sweeps / metropolis.numba_rates()[1],
+    )
+
+
+def expect(scale):
+    n, end = 400 * scale, 5.0
+
+    def gradient(zero):
+        return gradients.gradient_of_the_last_mean(GENE, [end], n=n, seed=zero)(GENE.params)
+
+    def peer_seconds(_):
+        score = jax.jit(gradients.stochastix_estimators(GENE, end, 400)["score"])
+        constants, keys = (
+            np.array([*GENE.params.values()]),
+            jax.random.split(jax.random.key(0), 400),
+        )
+        return scale * best(lambda: score(constants, keys))[1]
+
+    return Job(gradient, "stochastix", peer_seconds)
+
+
+def sensitivity(scale):
+    return Job(lambda zero: js.sensitivity(CLOCK, "P1", 50.0, n=100 * scale, seed=zero), jit=False)
+
+
+def _cells(scale):
+    """Counts from a bursting gene, `scale` times as busy, and SciPy's loss in the log rates."""
+    random = np.random.default_rng(0)
+    counts = random.poisson(25 * scale * random.beta(0.8, 1.5, 1000))
+    top = 2 * int(counts.max())
+    parts = fitting.telegraph_parts(top + 1)
+
+    def loss(logs):
+        p = fitting.scipy_stationary(parts, [*np.exp(logs), 1]).reshape(-1, 2).sum(1)
+        return -np.log(np.maximum(p[counts], 1e-300)).sum()
+
+    start = {"k_on": 1.0, "k_off": 1.0, "km": 20.0 * scale}
+    return js.Snapshots({"M": counts}, columns="M"), start, {"M": (0, top)}, loss
+
+
+def log_likelihood(scale):
+    cells, start, bounds, loss = _cells(scale)
+    return Job(
+        lambda zero: js.log_likelihood(GENE, cells, start | {"k_on": 1.0 + zero}, bounds=bounds),
+        "SciPy",
+        seconds(lambda: loss(np.log([*start.values()]))),
+    )
+
+
+def fit(scale):
+    cells, start, _, loss = _cells(scale)
+    return Job(
+        lambda _: js.fit(GENE, cells, start),
+        "SciPy",
+        seconds(lambda: optimize.minimize(loss, np.log([*start.values()]), method="L-BFGS-B")),
+        jit=False,
+    )
+
+
+def posterior(scale):
+    cells, priors = _cells(1)[0], {"km": js.LogUniform(5, 100)}
+    return Job(
+        lambda zero: js.posterior(GENE, cells, priors, seed=zero, steps=100 * scale), jit=False
+    )
+
+
+def abc(scale):
+    cells = js.Snapshots({"t": 3.0, "M": np.arange(50) % 20}, "t", "M")
+    priors = {"km": js.LogUniform(5, 100)}
+    return Job(lambda zero: js.abc(GENE, cells, priors, seed=zero, n=100 * scale), jit=False)
+
+
+def switching_rates(scale):
+    net, rtol = js.models.schlogl(), 0.05 / scale**0.5
+    return Job(
+        lambda zero: js.switching.rates(net, "X < 20", "X > 60", seed=zero, rtol=rtol),
+        *as_many_firings_by_rebop(net, 100.0),
+        jit=False,
+    )
+
+
+def switching_rare(scale):
+    rtol = 0.15 / scale**0.5
+    return Job(
+        lambda zero: js.switching.rare(GENE, "M >= 70", 5.0, seed=zero, rtol=rtol), jit=False
+    )
+
+
+def load_sbml(scale):
+    import bngsim
+
+    ring(20 * scale).to_sbml(path := Path(FOLDER.name) / "ring.xml")
+    return Job(
+        lambda _: js.load(path),
+        "bngsim",
+        seconds(lambda: bngsim.Model.from_sbml(str(path))),
+        jit=False,
+        command=f"info {path}",
+    )
+
+
+CASES = {
+    case.__name__: case
+    for case in (
+        *(simulate, simulate_one_chain, statistics, first_passage, trace, tau_leap, hybrid),
+        *(rate_equation_sweep, steady_states, bifurcation),
+        *(master_solve, master_stationary, master_first_passage, fokker_planck),
+        *(moments_solve, moments_stationary, linear_noise, metropolis_sample, ising),
+        *(expect, sensitivity, log_likelihood, fit, posterior, abc),
+        *(switching_rates, switching_rare, load_sbml),
+    )
+}
