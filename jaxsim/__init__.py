@@ -6,9 +6,9 @@ from jaxsim import fokker_planck, master, metropolis, models, moments, ode, swit
 from jaxsim.ensemble import first_passage, simulate, statistics, trace
 from jaxsim.errors import EngineWarning, ModelError, SimulationError
 from jaxsim.formats import load
-from jaxsim.inference.bayes import *  # noqa: F403
-from jaxsim.inference.fitting import *  # noqa: F403
-from jaxsim.inference.gradients import *  # noqa: F403
+from jaxsim.inference.bayes import ApproximatePosterior, LogUniform, Posterior, Uniform, abc, posterior
+from jaxsim.inference.fitting import Fit, NegativeBinomial, Normal, Poisson, Snapshots, TimeCourse, fit, log_likelihood
+from jaxsim.inference.gradients import Sensitivity, expect, sensitivity
 from jaxsim.master import Stationary
 from jaxsim.methods import (
     Direct,
@@ -29,6 +29,7 @@ from jaxsim.results import (
     Ensemble,
     Final,
     FirstPassage,
+    Moments,
     Statistics,
     Status,
     Trace,
@@ -40,6 +41,24 @@ from jaxsim.version import __version__ as __version__
 jax.config.update("jax_enable_x64", True)
 
 __all__ = [
+    "ApproximatePosterior",
+    "LogUniform",
+    "Posterior",
+    "Uniform",
+    "abc",
+    "posterior",
+    "Fit",
+    "NegativeBinomial",
+    "Normal",
+    "Poisson",
+    "Snapshots",
+    "TimeCourse",
+    "fit",
+    "log_likelihood",
+    "Sensitivity",
+    "expect",
+    "sensitivity",
+    "Moments",
     "ODE",
     "Arrival",
     "Density",

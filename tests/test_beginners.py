@@ -50,6 +50,8 @@ CALLS = {
     "such as 'P >= 80'": lambda: js.master.first_passage(GENE, lambda x: x > 1, 10),
     "use js.master.solve": lambda: js.master.stationary(GENE, 100.0),
     "by name: bounds=": lambda: js.master.solve(GENE, 10, {"P": (0, 100)}),
+    "params={'km': ...}": lambda: js.simulate(GENE, 10, seed=0, km=3),
+    "to_pandas().to_csv": lambda: js.simulate(GENE, 10, seed=0).save("run.csv"),
     "Leave it out": lambda: js.master.solve(GENE, 10, seed=0),
 }
 COMMANDS = {
@@ -62,6 +64,8 @@ COMMANDS = {
     "run gene_expression --until 10 --seed 0 --method langevin": "add --dt",
     "run gene_expression --until 10 --seed 0 -o out.xlsx": ".nc or .csv",
     "run gene_expression --until 10 --seed 0 --set M=0.5": "--method ode",
+    "run gene_expression --until 10 --seed 0 --set km=1,kp=2": "once for each name",
+    "run gene_expression --until 10 --seed 0 --method ssa": "Gillespie's is direct",
     "master gene_expression --bounds P=900": "LOW:HIGH",
 }
 

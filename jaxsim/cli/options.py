@@ -41,7 +41,8 @@ def read_model(name: str, volume: float | None, molecules_per_unit: float | None
 
 def read_method(name: str | None, dt: float | None) -> Any:
     if name is not None and name.lower() not in METHODS:
-        raise ModelError(f"There is no method {name!r}. {suggest(name, METHODS)}")
+        known = ", ".join(METHODS)
+        raise ModelError(f"There is no method {name!r}. Of {known}, Gillespie's is direct.")
     method = name and METHODS[name.lower()]
     fields = {field.name: field for field in dataclasses.fields(method)} if method else {}
     if dt is not None and "dt" not in fields:
@@ -74,6 +75,8 @@ def _pairs(entries: Iterable[str], option: str, example: str) -> dict[str, str]:
         name, equals, text = (part.strip() for part in entry.rpartition("="))
         if not (name and equals):
             raise ModelError(f"{option} takes NAME=..., as in {option} {example}, not {entry!r}.")
+        if "=" in name and "," in name:
+            raise ModelError(f"Give {option} once for each name, not {entry!r}.")
         if name in pairs:
             raise ModelError(f"{option} names {name!r} twice.")
         pairs[name] = text

@@ -19,6 +19,7 @@ from jaxsim.lockstep.unstable import is_tracing
 from jaxsim.network import Network
 from jaxsim.network.event_queue import EventQueue
 from jaxsim.network.functions import Value, array_module
+from jaxsim.network.overrides import refuse_keywords
 from jaxsim.results import Ensemble, Final, Status
 from jaxsim.results.room import check_room
 from jaxsim.results.storage import storable
@@ -48,6 +49,7 @@ def simulate(
     max_firings: float = 1e9,
     max_pending: int = 10_000,
     progress: bool | None = None,
+    **stray: Any,
 ) -> Ensemble:
     """Runs `n` chains of a network, and keeps their values at `times`.
 
@@ -76,6 +78,7 @@ def simulate(
     (1000, 101)
     """
     shared = {name: value for name, value in locals().items() if name in Options.__annotations__}
+    refuse_keywords(stray, [*shared, "save", "dtype"])
     study = prepare(net, times, shared)
     columns = columns_for(study.network, save)
     return (integrated if isinstance(study.method, ode.ODE) else _sampled)(study, columns, dtype)

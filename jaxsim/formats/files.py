@@ -54,6 +54,10 @@ def load(
     Species are amounts in the file's own units. To have molecules instead, give either
     `molecules_per_unit`, or the `volume` in litres of the first compartment, which keeps
     concentrations and the ratios of compartments.
+
+    >>> js.models.sir().to_sbml("sir.xml")
+    >>> js.load("sir.xml").species
+    ('S', 'I', 'R')
     """
     file, scaling = _as_path(path), Scaling(volume, molecules_per_unit)
     try:

@@ -1,7 +1,7 @@
 """The rate equations: time courses, steady states and bifurcations."""
 
 from jaxsim.ode.diagram import Branch, Diagram, Fold, bifurcation
-from jaxsim.ode.integration import Solution, integrate
+from jaxsim.ode.integration import integrate as integrate  # for js.simulate
 from jaxsim.ode.method import ODE
 from jaxsim.ode.steady import SteadyState, steady_states
 
@@ -10,9 +10,7 @@ __all__ = [
     "Branch",
     "Diagram",
     "Fold",
-    "Solution",
     "SteadyState",
     "bifurcation",
-    "integrate",
     "steady_states",
 ]

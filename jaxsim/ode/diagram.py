@@ -49,6 +49,8 @@ class Fold(float):
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Diagram:
+    """The steady states along a parameter: their `branches`, and the `folds` where two meet."""
+
     parameter: str
     branches: list[Branch]
     folds: list[Fold]  # in rising order
@@ -161,6 +163,9 @@ def bifurcation(
 
     Branches are picked up at nine values in the range, so a closed one between two can be missed.
     A positive range of more than two decades is covered evenly in its logarithm.
+
+    >>> len(js.ode.bifurcation(js.models.schlogl(), "k4", (2, 5)).folds)
+    2
     """
     network = check_network(network).replace(params=params, initial=initial)
     low, high = _check_range(network, name, limits)

@@ -72,7 +72,11 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
 def write(result: Any, path: str | os.PathLike[str]) -> None:
     import xarray
 
-    check_destination(path)
+    if check_destination(path).suffix.lower() in (".csv", ".tsv", ".xlsx", ".xls"):
+        raise ModelError(
+            f"save writes netCDF, so name the file .nc, not {Path(path).name}. "
+            "For a table, use result.to_pandas().to_csv(path)."
+        )
     dataset = result.to_xarray()
     for name in list(dataset.variables):
         legal = re.sub(r"^\W|[/\x00-\x1f]|\s$", "_", str(name))
