@@ -14,6 +14,7 @@ from jaxsim.inference.fitting.noise import Noiseless
 from jaxsim.inference.fitting.via_master import Bounds, Master
 from jaxsim.master import growth
 from jaxsim.master.exponential import factor_work, work
+from jaxsim.master.modes import _is_linear
 from jaxsim.master.problem import Problem
 from jaxsim.master.space import Space
 from jaxsim.master.study import Study
@@ -215,6 +216,7 @@ class Surveyor:
         return isinstance(experiment.start, master.Stationary) and any(
             self._at_rest(series, dict(route.bounds)).error > 2 * self.allowed + 1e-10
             for series in experiment.series(point)
+            if not _is_linear(series.resting_model().structure)
         )
 
     def _sized(self, route: Master, point: Value) -> tuple[Problem, Space, float]:

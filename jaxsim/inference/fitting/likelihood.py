@@ -272,7 +272,7 @@ def log_likelihood(
 
     >>> cells = js.Snapshots({"X": [8, 12, 10]}, columns="X")
     >>> round(float(js.log_likelihood(js.models.birth_death(), cells, {"k": 10.0})), 4)
-    -6.6193
+    -6.6187
     """
     params = named(params, "params")
     if any(np.isnan(x) for x in params.values() if _is_number(x) and not is_traced(x)):
