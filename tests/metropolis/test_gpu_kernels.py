@@ -1,15 +1,12 @@
 """What a CPU can check of the code for GPUs."""
 
-import subprocess
-
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from ensemble.test_engines import Captured, find_ptxas
+from ensemble import test_engines
 from expectations import assert_frequency
 
 import jaxsim as js
-from jaxsim.lockstep import choice, gpu, launch
 from jaxsim.lockstep.random import Stream
 from jaxsim.metropolis.spins import whole_lattice, words
 
@@ -23,19 +20,8 @@ CALLS = {
 @pytest.mark.slow
 @pytest.mark.parametrize("call", CALLS)
 def test_kernels_assemble(call, monkeypatch, tmp_path):
-    ptxas = find_ptxas() or pytest.skip("ptxas is not installed")
-
-    def capture(task, *_):
-        raise Captured(task)
-
-    monkeypatch.setattr(launch, "_self_test", lambda platform: None)
-    monkeypatch.setattr(choice, "choose", capture)
-    with pytest.raises(Captured) as caught:
-        CALLS[call]()
-    source = tmp_path / "kernel.ptx"
-    source.write_text(gpu.GpuEngine(*caught.value.args).ptx)
-    for card in ("sm_75", "sm_90"):
-        subprocess.run([ptxas, "-O1", f"-arch={card}", source, "-o", tmp_path / "k.o"], check=True)
+    monkeypatch.setitem(test_engines.CALLS, call, CALLS[call])
+    test_engines.test_kernels_assemble_for_old_and_new_gpus(call, monkeypatch, tmp_path)
 
 
 def test_comparing_all_bits_flips_each_spin_at_its_rate():

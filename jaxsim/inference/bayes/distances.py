@@ -108,6 +108,12 @@ class Columns(np.ndarray):
 
     names: tuple[str, ...] = ()
 
+    @classmethod
+    def of(cls, array: np.ndarray, names: tuple[str, ...]) -> "Columns":
+        columns: Any = array.copy().view(cls)
+        columns.names = names
+        return columns
+
     def __getitem__(self, index: Any) -> Any:
         plain = self.view(np.ndarray)
         if not isinstance(index, str):
@@ -141,8 +147,7 @@ class OwnDistance:
         for table, array in zip(self.tables, arrays, strict=True):
             array = array[:, 0] if len(table.names) == 1 else array
             if isinstance(array, np.ndarray):
-                array = array.copy().view(Columns)
-                array.names = table.names
+                array = Columns.of(array, table.names)
             shown.append(array)
         return shown if self.is_list else shown[0]
 
