@@ -78,7 +78,7 @@ def test_a_law_that_ignores_an_empty_pool_is_refused():
 @pytest.mark.slow
 def test_impossible_moments_name_the_time_and_the_point():
     net = js.Network("2 X -> 0 @ k", {"k": 1.0}, {"X": 3})
-    words = r"With k = 1: At t = [\d.]+, the (variance|mean) of 'X' is negative"
+    words = r"With k = 1: At t = \S+, the variance of 'X' is negative"
     with pytest.raises(js.SimulationError, match=words):
         js.moments.solve(net, 50.0, closure=lambda mu: 40 * mu[1], sweep={"k": [0.0, 1.0]})
     with pytest.raises(js.SimulationError, match="no steady state"):
