@@ -81,6 +81,7 @@ class MomentEquations:
         """In the rate constants where the laws are polynomials, and otherwise in numbers."""
         equations = closed(self.model)
         system, laws = equations.system, equations.system.laws
+        parts: dict[Expression, Value]
         if laws.taylor or any(step.bursts for step in self.model.structure.reactions):
             parts = {ONE: np.hstack([self.A[:rows], self.A_higher[:rows]])}
         else:

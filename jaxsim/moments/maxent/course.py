@@ -21,6 +21,7 @@ from jaxsim.master.space import Space
 from jaxsim.master.timing import timing
 from jaxsim.master.transient import _blind_spots
 from jaxsim.moments.maxent import newton
+from jaxsim.moments.maxent.basis import Family
 from jaxsim.moments.maxent.status import CUT_OFF, UNSOLVED, status_of
 from jaxsim.moments.maxent.support import Attempt, Outcome, Support, classes, fitted, summary
 from jaxsim.network.functions import Value, array_module
@@ -67,9 +68,15 @@ def _either(condition: Value, chosen: Any, other: Any) -> Any:
 
 class _Marcher:
     def __init__(
-        self, process: Process, order: int, method: ODE, support: Support, space: Any, extras: Any
+        self,
+        process: Process,
+        family: Family,
+        method: ODE,
+        support: Support,
+        space: Any,
+        extras: Any,
     ) -> None:
-        self.process, self.order, self.method = process, order, method
+        self.process, self.family, self.method = process, family, method
         self.support, self.space, self.extras = support, space, extras
         self.graph, self.schedule = support.graph(support.live), Schedule(process, extras)
         self.lookout = Lookout(Equations.of(process.structure), (), extras, False)
@@ -131,11 +138,11 @@ class _Marcher:
         balance, cold = self._implicit(run, t, rates), (run.count == 0) | (run.misses > 2)
         start = _either(
             cold,
-            newton.around(self.graph, balance.target, self.order),
-            newton.warm(self.graph, self._guess(run, t), self.order),
+            newton.around(self.graph, balance.target, self.family),
+            newton.warm(self.graph, self._guess(run, t), self.family),
         )
         start = start._replace(done=hasty | idle)
-        found = newton.converge(self.graph, balance, self.order, _NEWTON_TOL, start, cold)
+        found = newton.converge(self.graph, balance, self.family, _NEWTON_TOL, start, cold)
         p = jnp.where(idle, last, newton.differentiated(self.graph, balance, found)[0])
 
         error = jnp.where(idle, 0.0, stop_gradient(self._error(run, t, p, balance.pace)))
@@ -214,18 +221,18 @@ class _Marcher:
         p = jnp.maximum(_lagrange(run.times, count, time) @ run.ps, 0)
         failed = (run.outcome.status != 0) & (run.outcome.status != CUT_OFF)
         p *= jnp.where(failed, jnp.nan, 1 / p.sum())
-        return run, summary(self.support.counts, p, self.order) | {"values": run.values}
+        return run, summary(self.support.counts, p, self.family.order) | {"values": run.values}
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1, 2))
-def _marched(process: Process, order: int, method: ODE, *inputs: Any) -> tuple[dict, Outcome]:
+def _marched(process: Process, family: Family, method: ODE, *inputs: Any) -> tuple[dict, Outcome]:
     from jaxsim.ode.sensitivity import differentiable
 
     support, space, numbers, times, t0 = inputs
 
     def run(inputs: tuple, sensitive: bool) -> tuple[dict, Outcome]:
         mixture, numbers, times, t0, (support, space) = inputs
-        marcher = _Marcher(process, order, method, support, space, numbers.extras)
+        marcher = _Marcher(process, family, method, support, space, numbers.extras)
         p = mixture * support.live
         leaks = jnp.zeros(2 * len(support.counts) + 1)
         leaks = leaks.at[-1].set(stop_gradient(jnp.nan_to_num(1 - p.sum(), nan=1.0)))
@@ -254,7 +261,7 @@ def evolve(
 ) -> Attempt:
     numbers, has_events = problem.numbers, bool(problem.process.structure.events)
 
-    def solve(process: Process, space: Space, support: Support, order: int) -> Any:
+    def solve(process: Process, space: Space, support: Support, family: Family) -> Any:
         if not has_events and not timing(process, numbers).varies:
             # A state that only a rate constant of 0 keeps out of reach counts for a derivative.
             values = numbers.values
@@ -264,7 +271,7 @@ def evolve(
             rates = support.rates(process, support.live, numbers._replace(values=values), t0)[0]
             support = support._replace(live=classes(support, rates, support.start > 0) > -2)
         inputs = support, space if has_events else None, numbers, times, t0
-        fields, outcome = _marched(process, order, method, *inputs)
+        fields, outcome = _marched(process, family, method, *inputs)
         if problem.settings.traced:
             blind = _blind_spots(problem)
             fields = {name: x + blind for name, x in fields.items()}

@@ -17,8 +17,7 @@ from jax.lax import stop_gradient
 from jax.scipy.linalg import lu_factor, lu_solve
 
 from jaxsim.master.links import summed
-from jaxsim.moments.maxent.basis import orthonormal
-from jaxsim.moments.monomials import complete
+from jaxsim.moments.maxent.basis import Family, monomials_of, orthonormal
 from jaxsim.network.functions import Value
 
 _BARRIER = 1e-9
@@ -61,19 +60,19 @@ def _least_barrier(graph: Graph) -> Value:
     return _BARRIER / graph.live.sum()
 
 
-def _begun(graph: Graph, density: Density, barrier: Value, heat: Value, order: int) -> Iterate:
-    size = len(complete(len(graph.x), order))
+def _begun(graph: Graph, density: Density, barrier: Value, heat: Value, family: Family) -> Iterate:
+    size = len(monomials_of(family))
     blank = jnp.zeros((size, len(graph.live))), jnp.zeros(size, bool), jnp.zeros((size, size))
     numbers = jnp.float64(barrier), jnp.float64(heat), jnp.float64(0)
     return Iterate(density, *numbers, jnp.int32(0), jnp.asarray(False), *blank)
 
 
-def warm(graph: Graph, guess: Density, order: int) -> Iterate:
+def warm(graph: Graph, guess: Density, family: Family) -> Iterate:
     """From near the answer."""
-    return _begun(graph, guess, _least_barrier(graph), 0.0, order)
+    return _begun(graph, guess, _least_barrier(graph), 0.0, family)
 
 
-def flat(graph: Graph, rates: Value, order: int) -> Iterate:
+def flat(graph: Graph, rates: Value, family: Family) -> Iterate:
     """From the uniform law, which is at rest when the random walk drowns the reactions.
 
     Cooling from there keeps the density smooth, and lets it settle into every basin.
@@ -82,17 +81,19 @@ def flat(graph: Graph, rates: Value, order: int) -> Iterate:
     high = jnp.where(graph.live, graph.x, -jnp.inf).max(1)
     low = jnp.where(graph.live, graph.x, jnp.inf).min(1)
     density = Density(jnp.where(graph.live, 1 / count, 1.0), jnp.full(len(graph.live), 0.1))
-    return _begun(graph, density, 0.1 / count, typical * (high - low).max(initial=0) / 8, order)
+    return _begun(graph, density, 0.1 / count, typical * (high - low).max(initial=0) / 8, family)
 
 
-def around(graph: Graph, target: Value, order: int) -> Iterate:
+def around(graph: Graph, target: Value, family: Family) -> Iterate:
     """From a broad bell over `target`."""
     squares = (graph.x - (graph.x @ target)[:, None]) ** 2
     distance = (squares / (squares @ target + 1)[:, None]).sum(0)
-    exponent = jnp.where(graph.live, -distance / 2 - (distance / 25) ** (order // 2), -jnp.inf)
+    exponent = jnp.where(
+        graph.live, -distance / 2 - (distance / 25) ** (family.order // 2), -jnp.inf
+    )
     exponent, barrier = jax.nn.log_softmax(exponent), 1e-2 / graph.live.sum()
     p = jnp.where(graph.live, jnp.exp(exponent) + barrier / (1 - exponent), 1.0)
-    return _begun(graph, Density(p, barrier / p), barrier, 0.0, order)
+    return _begun(graph, Density(p, barrier / p), barrier, 0.0, family)
 
 
 def _generated(graph: Graph, rates: Value, basis: Value) -> Value:
@@ -106,12 +107,12 @@ def _generated(graph: Graph, rates: Value, basis: Value) -> Value:
     return jax.lax.scan(add, jnp.zeros_like(rows), (graph.targets, rates), unroll=unroll)[0].T
 
 
-def _newton(graph: Graph, balance: Balance, order: int, tol: float, now: Iterate) -> Iterate:
+def _newton(graph: Graph, balance: Balance, family: Family, tol: float, now: Iterate) -> Iterate:
     (p, slack), live = now.density, graph.live
     p = jnp.where(live, p / (p @ live), 1.0)
     weights = live * p / (1 + slack)
     weights /= (total := weights.sum())
-    basis, used = orthonormal(graph.x, weights, order)
+    basis, used = orthonormal(graph.x, weights, family)
     used = used.at[0].set(False)  # the constant only normalises
 
     generated = _generated(graph, balance.rates + now.heat * graph.walk[:, None], basis)
@@ -159,7 +160,7 @@ def _newton(graph: Graph, balance: Balance, order: int, tol: float, now: Iterate
 
 
 def converge(
-    graph: Graph, balance: Balance, order: int, tol: float, start: Iterate, cold: Value
+    graph: Graph, balance: Balance, family: Family, tol: float, start: Iterate, cold: Value
 ) -> Iterate:
     """Has no derivatives: see `differentiated`."""
     graph, balance, start = stop_gradient((graph, balance, start))
@@ -169,7 +170,7 @@ def converge(
         return ~now.done & sound & (now.steps < jnp.where(cold, _COLD_STEPS, _WARM_STEPS))
 
     return jax.lax.while_loop(
-        unfinished, lambda now: _newton(graph, balance, order, tol, now), start
+        unfinished, lambda now: _newton(graph, balance, family, tol, now), start
     )
 
 

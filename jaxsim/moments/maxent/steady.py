@@ -1,6 +1,7 @@
 """Steady states, found directly, and followed along a sweep."""
 
 import functools
+import math
 from typing import Any, NamedTuple
 
 import jax
@@ -13,6 +14,7 @@ from jaxsim.master.problem import Problem
 from jaxsim.master.process import Numbers, Process
 from jaxsim.master.space import Space
 from jaxsim.moments.maxent import newton
+from jaxsim.moments.maxent.basis import Family
 from jaxsim.moments.maxent.status import OTHER_STATES, SEVERAL_CLASSES, status_of
 from jaxsim.moments.maxent.support import Attempt, Outcome, Support, classes, fitted, summary
 from jaxsim.network.functions import Value
@@ -36,7 +38,7 @@ def _guess(trail: _Trail) -> newton.Density:
 
 @functools.partial(jax.jit, static_argnums=(0, 1))
 def _followed(
-    process: Process, order: int, support: Support, labels: Value, able: Value, table: Numbers
+    process: Process, family: Family, support: Support, labels: Value, able: Value, table: Numbers
 ) -> tuple[dict[str, Value], Outcome]:
     reached, graph = labels > -2, support.graph(labels >= 0)
     several = jnp.any((labels >= 0) & (labels != labels.max()))
@@ -51,14 +53,14 @@ def _followed(
             start, tries = carry
             cold = (tries > 0) | (trail.count == 0)
             start = jax.lax.cond(
-                cold, lambda: newton.flat(graph, fixed.rates, order), lambda: start
+                cold, lambda: newton.flat(graph, fixed.rates, family), lambda: start
             )
-            return newton.converge(graph, fixed, order, _TOL, start, cold), tries + 1 + cold
+            return newton.converge(graph, fixed, family, _TOL, start, cold), tries + 1 + cold
 
         found, tries = jax.lax.while_loop(
             lambda carry: ~carry[0].done & (carry[1] < 2) & ~several,
             again,
-            (newton.warm(graph, _guess(trail), order), 0),
+            (newton.warm(graph, _guess(trail), family), 0),
         )
         p = newton.differentiated(graph, balance, found)[1]
         leaks = jnp.where(found.done, support.leaks(graph, fixed.rates, p), 0.0)
@@ -66,9 +68,10 @@ def _followed(
         status = jnp.where(several, SEVERAL_CLASSES, jnp.where(differs, OTHER_STATES, status))
 
         # The unused polynomials get eigenvalues of minus infinity, in effect.
-        both = found.used & found.used[:, None]
-        jacobian = jnp.where(both, found.jacobian, jnp.diag(jnp.where(found.used, 0, -jnp.inf)))
-        fields = summary(support.counts, p, order) | {"values": values}
+        missing = 0, math.comb(len(graph.x) + family.order, family.order) - len(found.used)
+        used, jacobian = jnp.pad(found.used, missing), jnp.pad(found.jacobian, missing)
+        jacobian = jnp.where(used & used[:, None], jacobian, jnp.diag(jnp.where(used, 0, -jnp.inf)))
+        fields = summary(support.counts, p, family.order) | {"values": values}
         fields["jacobian"] = jacobian[1:, 1:]
         logs = jnp.concatenate([trail.logs[1:], jnp.log(jnp.array(found.density))[None]])
         count = jnp.where(tries > 1, 1, jnp.minimum(trail.count + 1, 3)) * found.done
@@ -122,14 +125,14 @@ def settle(
 ) -> Attempt:
     """At each row of `values`, on one support, which is first sized for the problems in `ends`."""
 
-    def solve(process: Process, space: Space, support: Support, order: int) -> Any:
+    def solve(process: Process, space: Space, support: Support, family: Family) -> Any:
         middle = Numbers(values[len(values) // 2], problem.numbers.extras)
         rates = support.rates(process, support.live, middle, np.float64(0))[0]
         # A trimmed support may have lost the start.
         sources = (support.start > 0) | (support.live & (support.start.sum() == 0))
         labels = classes(support, rates, sources)
         table = Numbers(values, problem.numbers.extras)
-        return _followed(process, order, support, labels, rates > 0, table)
+        return _followed(process, family, support, labels, rates > 0, table)
 
     is_fixed = problem.settings.traced or problem.is_given[problem.frame.free].all()
     return fitted(problem, order, solve, None if is_fixed else first_limits(ends), most)

@@ -15,13 +15,14 @@ from jaxsim.master.links import flow_matrix, reachable, summed
 from jaxsim.master.problem import Problem
 from jaxsim.master.process import Numbers, Process
 from jaxsim.master.space import Space, refuse_size
+from jaxsim.moments.maxent.basis import Family, monomials_of
 from jaxsim.moments.maxent.newton import Graph
 from jaxsim.network.functions import Value, array_module
 from jaxsim.network.inputs import is_traced
 
 MOST_LEAK = 1e-4  # the share of all firings that the edge of the support may block
 _MOST_ENTRIES = 3e7  # of the basis: states times polynomials
-_WORTH_SCOUTING = 2e8  # operations in a Newton step
+_WORTH_SCOUTING = 3e7  # operations in a Newton step
 _SCOUT_ORDER, _FAINT = 4, 1e-16
 
 
@@ -68,8 +69,8 @@ def support_in(
     problem: Problem, process: Process, space: Space, start: Value, kept: Any
 ) -> Support:
     """The live states of the space, or those that are `kept`."""
-    steps = np.vstack([process.directions, -process.directions])
-    steps = {tuple(step) for step in steps.tolist() if any(step)}
+    both = np.vstack([process.directions, -process.directions])
+    steps = {tuple(step) for step in both.tolist() if any(step)}
     own = list(map(tuple, process.changes.tolist()))
     moves = [*own, *sorted(steps - set(own))]
     walk = np.array([move in steps and move not in moves[:k] for k, move in enumerate(moves)])
@@ -139,6 +140,7 @@ class Outcome(NamedTuple):
 
 @dataclasses.dataclass
 class Attempt:
+    order: int
     space: Space
     support: Support
     fields: dict[str, Value]
@@ -161,15 +163,20 @@ class Attempt:
         return np.nan_to_num(leaks).reshape(-1, leaks.shape[-1]).max(0)
 
 
-Solve = Callable[[Process, Space, Support, int], tuple[dict[str, Value], Outcome]]
+Solve = Callable[[Process, Space, Support, Family], tuple[dict[str, Value], Outcome]]
 
 
 def fitted(
     problem: Problem, order: int, solve: Solve, first: Any, most: float | None, scout: Any = None
 ) -> Attempt:
     """Solves on ever wider limits, until their edges block next to nothing."""
-    free, polynomials = len(problem.frame.free), math.comb(len(problem.frame.free) + order, order)
+    free, ceilings = len(problem.frame.free), problem.frame.ceiling[problem.frame.free]
+    # Only a gene's few copies are worth compiling for: the basis finds other limits itself.
+    highest = tuple(int(top) if top <= 2 and free > 1 else order for top in ceilings)
+    polynomials = len(monomials_of(Family(order, highest)))
     most = most or _MOST_ENTRIES / max(polynomials, 30)
+
+    before = [np.inf]  # the leak of each attempt
 
     def run(limits: np.ndarray, order: int, kept: Any = True) -> Attempt:
         process, space, start = problem.space(limits)
@@ -178,7 +185,8 @@ def fitted(
         if order > _SCOUT_ORDER and size > most:
             why = f"and at order {order} the limit is {most:,.0f} (max_states=)."
             refuse_size(process, problem.frame, limits, size, why)
-        return Attempt(space, support, *solve(process, space, support, order))
+        family = Family(order, highest)
+        return Attempt(order, space, support, *solve(process, space, support, family))
 
     def attempt(limits: np.ndarray) -> Attempt:
         work = np.prod((limits[1] - limits[0] + 1)[problem.frame.free]) * polynomials**2
@@ -187,8 +195,8 @@ def fitted(
         # A low order finds the corners of the box that are empty, for much less.
         rough = run(limits, _SCOUT_ORDER)
         leaks = rough.worst_leaks()[:-1].reshape(-1, 2)[~problem.is_given]
-        if leaks.sum() > MOST_LEAK:  # it has failed, or the limits are about to grow
-            return rough
+        if leaks.sum() > MOST_LEAK or problem.settings.tol / 2 < leaks.sum() < before[-1] / 30:
+            return rough  # the limits are about to grow
         if not np.any(rough.outcome.status):
             kept = rough.probabilities.max(0) > _FAINT
             found = run(limits, order, kept | (problem.space(limits)[2] > 0) * (scout is not None))
@@ -198,7 +206,6 @@ def fitted(
 
     if problem.settings.traced:
         return run(problem.fixed_limits(), order)
-    before = [np.inf]
 
     def judged(limits: np.ndarray) -> Attempt:
         # Some orders put a faint spike at any edge, however far. Moving that does not help.
@@ -211,4 +218,5 @@ def fitted(
         found.leaks = leaks * (not (is_spike or is_endless))
         return found
 
-    return growth.grown(problem, judged, first, scout, eagerly=True)
+    found = growth.grown(problem, judged, first, scout, eagerly=True)
+    return found if found.order == order else run(found.space.limits, order)
