@@ -9,15 +9,11 @@ import numpy as np
 from jaxsim.ensemble.progress import progress_bar
 from jaxsim.ensemble.state import Observer, State
 from jaxsim.ensemble.study import Options, end_time, prepare
-from jaxsim.errors import ModelError
 from jaxsim.lockstep import Chain, Output
 from jaxsim.methods.system import System
 from jaxsim.network import Network
-from jaxsim.network.expression import Call, show
-from jaxsim.network.functions import LOGICAL
-from jaxsim.network.parser import parse
-from jaxsim.network.structure import bind
-from jaxsim.network.switches import COMPARISONS
+from jaxsim.network.conditions import parse_condition
+from jaxsim.network.expression import show
 from jaxsim.results.passage import Counts, FirstPassage
 from jaxsim.results.room import check_room
 from jaxsim.results.status import Status
@@ -48,9 +44,7 @@ def first_passage(
     1.0
     """
     study = prepare(net, end_time(t_max, "t_max"), options, "js.first_passage")
-    formula = bind(parse(condition), study.network.structure.names, "The condition")
-    if isinstance(formula, Call) and formula.function not in COMPARISONS | LOGICAL:
-        raise ModelError(f"{show(formula)!r} is not a condition. Compare it, as in 'X >= 80'.")
+    formula = parse_condition(study.network.structure, condition)
     system, chains = study.system(formula), study.points * study.n
     check_room(
         chains * 8.0 * (system.species_count + 2.5),

@@ -16,11 +16,9 @@ from jaxsim.master.timing import names_read, timing_of
 from jaxsim.master.transient import evolve
 from jaxsim.network import Network
 from jaxsim.network.arguments import check_inputs, check_network, saved_times
-from jaxsim.network.expression import Call, Expression, show
-from jaxsim.network.functions import LOGICAL, Value, array_module
-from jaxsim.network.parser import parse
-from jaxsim.network.structure import bind
-from jaxsim.network.switches import COMPARISONS
+from jaxsim.network.conditions import parse_condition
+from jaxsim.network.expression import show
+from jaxsim.network.functions import Value, array_module
 from jaxsim.results.arrival import Arrival
 from jaxsim.results.distribution import Distribution
 
@@ -94,13 +92,6 @@ def stationary(
     return Distribution(times=None, origin=study.origin(np.float64(0)), **study.each(at_rest))
 
 
-def _condition(network: Network, text: str) -> Expression:
-    formula = bind(parse(text), network.structure.names, "The condition")
-    if isinstance(formula, Call) and formula.function not in COMPARISONS | LOGICAL:
-        raise ModelError(f"{show(formula)!r} is not a condition. Compare it, as in 'X >= 80'.")
-    return formula
-
-
 def _mean_wait(problem: Problem, states: int) -> tuple[Value, str]:
     """The mean time to arrive, or NaN and why."""
     if reason := equilibrium.why_unsteady(problem):
@@ -148,7 +139,7 @@ def first_passage(
     if isinstance(times, str):
         raise ModelError("The condition comes before the times: first_passage(net, 'X >= 80', 10).")
     times, start = saved_times(times, t0)
-    formula = _condition(check_network(net), condition)
+    formula = parse_condition(check_network(net).structure, condition)
     study = Study(
         net, options, times, t0=start, tol=tol, bounds=bounds, method=method, passage=formula
     )
