@@ -20,6 +20,7 @@ from jaxsim.network.functions import Value, array_module
 from jaxsim.network.structure import Structure
 from jaxsim.results.final import Final
 from jaxsim.results.status import Status
+from jaxsim.version import __version__
 
 Arrays = dict[str, Value]
 
@@ -125,7 +126,9 @@ def _signature(system: System, method: Method) -> int:
     if system.windowed or (isinstance(method, Exact) and not method.keeps_proposals(system)):
         return 0
     structure = system.structure
-    return 1 + int(digest(structure.reactions, structure.definitions, structure.events, method), 16)
+    # Another release may draw another firing from the same stream.
+    parts = structure.reactions, structure.definitions, structure.events, method, __version__
+    return 1 + int(digest(*parts), 16)
 
 
 def fingerprint(system: System, method: Method, values: Value, extras: Any) -> Value:

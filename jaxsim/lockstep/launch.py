@@ -205,7 +205,7 @@ def _refuse_gradient(array: Any) -> Any:
 def _(primals: Any, tangents: Any) -> NoReturn:
     raise ModelError(
         "A sampled path has no gradient: counts jump, so the answer would be a misleading 0. "
-        "Differentiate an expectation instead, with js.expect or js.sensitivity."
+        "Differentiate an expectation instead: for a network, use js.expect or js.sensitivity."
     )
 
 

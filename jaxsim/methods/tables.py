@@ -48,7 +48,7 @@ def immediate_change(step: Step) -> dict[str, float]:
     return dict.fromkeys(dict(step.bursts), 0.0) | step.change()
 
 
-def _whole_law(step: Step, fractional: bool) -> Expression:
+def whole_law(step: Step, fractional: bool) -> Expression:
     if step.constant is not None:
         factors = [
             call("max", call("add", Symbol(name), Number(-taken)), Number(0.0))
@@ -118,7 +118,7 @@ def tabulate(
             kind: Template | int = 0 if structure.function else j
             own_entries, own_numbers, read = [], [], python_reads[j]
         else:
-            law = _whole_law(step, fractional)
+            law = whole_law(step, fractional)
             kind, own_entries, own_numbers = _abstract(law, laws, place)
             read = [leaf.name for leaf in structure.leaves(law) if isinstance(leaf, Symbol)]
         records.append((kinds.setdefault(kind, len(kinds) + 1), len(entries), len(numbers), 0))

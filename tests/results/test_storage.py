@@ -56,6 +56,13 @@ def test_files_of_format_1_open():
     assert ode["X"][0, 1] == pytest.approx(10 * (1 - np.exp(-1)))
 
 
+def test_an_earlier_release_does_not_hand_on_its_next_firing():
+    """Its stream may now give another wait, which could end before the time that was saved."""
+    run = js.open(SAVED / "undisturbed.nc")
+    onward = js.simulate(run.network, [1.0], initial=run.final)
+    assert not onward.firings.any()
+
+
 def test_distributions_of_format_1_open():
     """Birth and death with k = 2 from X = 0: Poisson, with the first birth after a wait of 1/2."""
     law, arrival, density = (

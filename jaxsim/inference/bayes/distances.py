@@ -46,7 +46,7 @@ def _of_courses(
     for column, measured in enumerate(table.values.T):
         rows = order[~np.isnan(measured[order])]
         ranks = np.unique(table.times[rows], return_inverse=True)[1]
-        stretches = ranks * _MOST_STRETCHES // max(ranks.max(initial=0) + 1, _MOST_STRETCHES)
+        stretches = ranks * _MOST_STRETCHES // max(int(ranks.max(initial=0)) + 1, _MOST_STRETCHES)
         x, y = values[:, rows, column], compressed[:, rows, column]
         found += [_averages(own, conditions[rows] * _MOST_STRETCHES + stretches) for own in (x, y)]
         # Fluctuations: their size, and how much of it builds up over a few rows.

@@ -21,7 +21,7 @@ from jaxsim.methods.firing import Chosen, fire, index_of
 from jaxsim.methods.kinetics import Kinetics
 from jaxsim.methods.method import Proposal
 from jaxsim.methods.system import Position, System
-from jaxsim.methods.tables import _whole_law
+from jaxsim.methods.tables import whole_law
 from jaxsim.network.expression import ZERO, Expression, Symbol, call, substitute
 from jaxsim.network.functions import Value, array_module, evaluate
 from jaxsim.network.reaction import Step
@@ -62,7 +62,7 @@ def _doubled_structure(structure: Structure) -> Structure:
         own = (twin(step) if share == 2 else step)._replace(constant=None)
         if is_python(step):
             return own._replace(function=_PythonShare(structure, j, share))
-        law = _whole_law(step, fractional=False)
+        law = whole_law(step, fractional=False)
         return own._replace(law=_shares(law, marked(law))[share])
 
     def both(definitions: Any) -> Any:
