@@ -200,7 +200,7 @@ def fitted(
         if not np.any(rough.outcome.status):
             kept = rough.probabilities.max(0) > _FAINT
             found = run(limits, order, kept | (problem.space(limits)[2] > 0) * (scout is not None))
-            if not np.any(found.outcome.status) and found.worst_leaks()[-1] < 1e-7:
+            if not np.any(found.outcome.status) and found.worst_leaks()[-1] < 1e-6:
                 return found
         return run(limits, order)
 
