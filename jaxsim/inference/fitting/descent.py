@@ -83,6 +83,8 @@ def lbfgs_round(
         before, (at, length) = at, _line_search(objective, at, basis @ step)
         is_clipped = not np.allclose(at.point, before.point + length * basis @ step, 0, 1e-12)
         losses.append(at.loss)
+        if objective.is_walled:
+            break
         if before.loss - at.loss < _AIMED_FOR / 10 or is_clipped or is_enough(losses):
             break
         place = place + length * step
@@ -111,6 +113,8 @@ def by_lbfgs(objective: Objective, start: Descent, max_steps: int) -> Descent:
             curvature = None
         before, was_plain = at, curvature is None
         at = lbfgs_round(objective, at, curvature, length)
+        if objective.is_walled:
+            break
         if at is before and not was_plain:
             if curvature is not None and curvature.gain(at.slope) < CONVERGED:
                 break

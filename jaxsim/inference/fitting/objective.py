@@ -24,8 +24,18 @@ class Objective:
     def __init__(self, likelihood: Likelihood, coordinates: Coordinates, report: Report) -> None:
         self.likelihood, self.coordinates, self.report = likelihood, coordinates, report
         self.floor, self.evaluations = 0.0, 0
+        self.is_too_dear: Callable[[np.ndarray], bool] = lambda point: False
+        self.refusals = 0  # of points that were too dear
+
+    @property
+    def is_walled(self) -> bool:
+        """Whether the search keeps pressing towards rates too fast to solve."""
+        return self.refusals >= 2
 
     def __call__(self, point: np.ndarray, key: Any = None) -> Trial:
+        if self.is_too_dear(point):
+            self.refusals += 1
+            return Trial(point, np.inf, 0 * point, Evaluation(-np.inf, ()))
         values, is_smooth = self.coordinates.decode(point), key is None
         found = self.likelihood.evaluate(values, key, self.floor, gradient=is_smooth)
         slope = -found.gradient * self.coordinates.slopes(point) if is_smooth else 0 * point

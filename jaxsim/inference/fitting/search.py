@@ -5,7 +5,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxsim.errors import SimulationError
+from jaxsim.errors import SimulationError, abridge
 from jaxsim.inference.fitting import curvature, descent, profiles
 from jaxsim.inference.fitting.curvature import Summit
 from jaxsim.inference.fitting.descent import Descent
@@ -47,9 +47,29 @@ class Search:
     def _descend(self, start: Descent) -> Descent:
         if start.best.loss == np.inf:
             return start
-        if self.optimizer is None:
-            return descent.by_lbfgs(self.objective, start, self.steps)
-        return descent.by_optimizer(self.objective, start, self.steps, self.optimizer)
+        if self.optimizer is not None:
+            return descent.by_optimizer(self.objective, start, self.steps, self.optimizer)
+        # Even steps cost in proportion to the fastest rate, which a fit may send to infinity.
+        limits = [
+            own.surveyor.max_work for own in self.likelihood.parts if own.surveyor and own.steps
+        ]
+        if limits:
+            most = max(sum(limits), 2 * self._work(start.best.point))
+            self.objective.is_too_dear = lambda point: self._work(point) > most
+        self.objective.refusals = 0
+        found = descent.by_lbfgs(self.objective, start, self.steps)
+        self.objective.is_too_dear = lambda point: False
+        if self.objective.is_walled:
+            values = zip(
+                self.likelihood.free, self.coordinates.decode(found.best.point), strict=True
+            )
+            reached = abridge(f"{name} = {value:.4g}" for name, value in values)
+            raise SimulationError(
+                f"The likelihood keeps rising towards rates too fast to solve within max_work=. At "
+                f"{reached}, its log is {-found.best.loss:.2f}. The data may fix only the ratio of "
+                "the fastest rates, such as a burst size. Fix one of them, or give it limits=."
+            )
+        return found
 
     def _work(self, point: np.ndarray) -> float:
         values, parts = self.coordinates.decode(point), self.likelihood.parts
