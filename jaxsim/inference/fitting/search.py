@@ -1,11 +1,12 @@
 """From starting points to the best maximum of the likelihood."""
 
+import warnings
 from typing import Any
 
 import jax
 import numpy as np
 
-from jaxsim.errors import SimulationError, abridge
+from jaxsim.errors import SimulationError
 from jaxsim.inference.fitting import curvature, descent, profiles
 from jaxsim.inference.fitting.curvature import Summit
 from jaxsim.inference.fitting.descent import Descent
@@ -18,6 +19,10 @@ from jaxsim.network.functions import Value
 
 _FLOOR = 1e-10  # of a row's probability, while the search is still far off
 _CHEAP = 3e7  # nanoseconds of one solve
+_WALLED = (
+    "The search stopped at max_work=, on its way to ever faster rates. The data may fix only their "
+    "ratio, such as a burst size. Fix one of them, or give it limits=."
+)
 
 
 def by_estimates(
@@ -54,21 +59,11 @@ class Search:
             own.surveyor.max_work for own in self.likelihood.parts if own.surveyor and own.steps
         ]
         if limits:
-            most = max(sum(limits), 2 * self._work(start.best.point))
+            most = max(sum(limits), 1.1 * self._work(start.best.point))
             self.objective.is_too_dear = lambda point: self._work(point) > most
         self.objective.refusals = 0
         found = descent.by_lbfgs(self.objective, start, self.steps)
         self.objective.is_too_dear = lambda point: False
-        if self.objective.is_walled:
-            values = zip(
-                self.likelihood.free, self.coordinates.decode(found.best.point), strict=True
-            )
-            reached = abridge(f"{name} = {value:.4g}" for name, value in values)
-            raise SimulationError(
-                f"The likelihood keeps rising towards rates too fast to solve within max_work=. At "
-                f"{reached}, its log is {-found.best.loss:.2f}. The data may fix only the ratio of "
-                "the fastest rates, such as a burst size. Fix one of them, or give it limits=."
-            )
         return found
 
     def _work(self, point: np.ndarray) -> float:
@@ -93,7 +88,7 @@ class Search:
             self.optimizer is None and self.likelihood.via != "master"
         ):
             return True
-        if found.curvature is None:
+        if found.curvature is None or self.objective.is_walled:
             return False
         is_floored = self._bare(found.best).loss > found.best.loss + 1
         return is_floored or bool(curvature.errors(found.curvature).groups)
@@ -167,6 +162,8 @@ class Search:
             raise explain_failure(likelihood, self.coordinates.decode(soft.point), found.best.found)
         if fault := likelihood.leak_fault(found.best.found):
             raise SimulationError(f"The best fit cannot be trusted. {fault}")
+        if objective.is_walled:
+            warnings.warn(_WALLED, RuntimeWarning, stacklevel=3)
         return self._summit(found), [end.best.loss for end in ends]
 
     def _summit(self, found: Descent) -> Summit:
@@ -176,7 +173,7 @@ class Search:
         exact = curvature.measure(objective, at, rough, central=True)
         converged = exact.gain(at.slope) < descent.CONVERGED and (exact.sizes > -1).all()
         errors = curvature.errors(exact, self._spread(exact))
-        if converged:
+        if converged and not objective.is_walled:
             errors = profiles.checked(objective, at, exact, errors)
         is_even = any(part.steps for part in self.likelihood.parts)
         loss = -float(self._adaptive(at.point).total) if is_even else at.loss
