@@ -65,7 +65,7 @@ def solve(
     return x
 
 
-def _closed_classes(targets: np.ndarray, inner: np.ndarray) -> np.ndarray:
+def closed_classes(targets: np.ndarray, inner: np.ndarray) -> np.ndarray:
     """A label for each state, or -1 if it is transient."""
     from scipy.sparse import csgraph
 
@@ -82,7 +82,7 @@ def survey(targets: np.ndarray, rates: np.ndarray, inner: np.ndarray, p: np.ndar
     if not (p > 0).any():  # an impossible start, under tracing
         return Survey(p > 0, anchor, pins, np.float64(np.inf))
     reached = reachable(flow_matrix(targets, rates), p > 0)
-    labels = np.where(reached, _closed_classes(targets, inner), -1)
+    labels = np.where(reached, closed_classes(targets, inner), -1)
     rates = np.where(labels >= 0, inner, rates)
     leaving = rates.sum(0)
     going, visits = reached & (leaving > 0), np.zeros(size)

@@ -66,7 +66,7 @@ class Settings:
             raise ModelError("boundary='reflecting' needs bounds= to reflect at.")
 
 
-def _given_limits(species: tuple[str, ...], bounds: Any) -> np.ndarray:
+def given_limits(species: tuple[str, ...], bounds: Any) -> np.ndarray:
     """(2, species), and NaN for a species with no bounds."""
     limits = np.full((2, len(species)), np.nan)
     for name, ends in named(bounds, "bounds").items():
@@ -104,7 +104,7 @@ class Problem:
         if not self.species:
             raise ModelError("The network has no species, so there is no distribution to find.")
         unit = _process(settings.process, structure).unit
-        self.given = np.round(_given_limits(self.species, settings.bounds) / unit)
+        self.given = np.round(given_limits(self.species, settings.bounds) / unit)
         self.is_given = ~np.isnan(self.given[0])
         walled = np.flatnonzero(self.is_given) if settings.boundary == "reflecting" else ()
         walls = tuple((int(i), *self.given[:, i].tolist()) for i in walled)

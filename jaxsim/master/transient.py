@@ -127,7 +127,7 @@ def _explain(problem: Problem, process: Process, space: Space, fault: Fault) -> 
     return f"At t = {t:g}, {Schedule(process, problem.numbers.extras).explain(status, culprit)}"
 
 
-def _blind_spots(problem: Problem) -> Value:
+def blind_spots(problem: Problem) -> Value:
     structure, (values, extras) = problem.process.structure, problem.numbers
     hidden = without_gradient(structure)
     in_events = names_read(
@@ -161,7 +161,7 @@ def _attempt(
             method, limits.size, space.links, rates, marks, p, times, t0, accuracy, numbers.values
         )
     else:
-        p = p * (1 + _blind_spots(problem))
+        p = p * (1 + blind_spots(problem))
         found = _changing(
             process,
             method,

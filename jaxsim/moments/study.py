@@ -9,7 +9,7 @@ import numpy as np
 
 from jaxsim.errors import ModelError, suggest
 from jaxsim.master.frame import spanning
-from jaxsim.master.problem import _given_limits
+from jaxsim.master.problem import given_limits
 from jaxsim.master.starts import Stationary
 from jaxsim.moments.closures import FORMULAS
 from jaxsim.moments.hierarchy import (
@@ -82,7 +82,7 @@ class Study:
         for name in sorted({"bounds", "max_states"} & given.keys()) if closure != "maxent" else ():
             if given[name]:
                 raise ModelError(f"{name}= goes with closure='maxent', which alone has states.")
-        limits = _given_limits(self.network.species, given.get("bounds")).T
+        limits = given_limits(self.network.species, given.get("bounds")).T
         pairs = zip(self.network.species, limits.tolist(), strict=True)
         self.bounds = tuple((name, tuple(ends)) for name, ends in pairs if ends[0] >= 0)
         self.on_failure = given.get("on_failure", "raise")

@@ -110,7 +110,7 @@ class Surveyor:
         species = self.placed.experiment.network.species
         return {name: ends for name, ends in _around_data(self.placed).items() if name in species}
 
-    def _given_limits(self) -> np.ndarray:
+    def given_limits(self) -> np.ndarray:
         """Of the species that fix a state: the given bounds, the conserved totals or inf."""
         problem = self.problem_as_given()
         limits = problem.limits(np.zeros(len(problem.species)), problem.frame.ceiling)
@@ -187,7 +187,7 @@ class Surveyor:
 
     def first(self, point: Value, trusted: bool) -> Master:
         """Unless the point is `trusted`, the data alone bound the species that were measured."""
-        if self.given and np.isfinite(self._given_limits()).all():
+        if self.given and np.isfinite(self.given_limits()).all():
             self._check_work(self.route({}), point)
             return self.route({})
         data = self._measured_species()

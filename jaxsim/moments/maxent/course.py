@@ -19,7 +19,7 @@ from jaxsim.master.problem import Problem
 from jaxsim.master.process import Numbers, Process
 from jaxsim.master.space import Space
 from jaxsim.master.timing import timing
-from jaxsim.master.transient import _blind_spots
+from jaxsim.master.transient import blind_spots
 from jaxsim.moments.maxent import newton
 from jaxsim.moments.maxent.basis import Family
 from jaxsim.moments.maxent.status import CUT_OFF, UNSOLVED, status_of
@@ -273,7 +273,7 @@ def evolve(
         inputs = support, space if has_events else None, numbers, times, t0
         fields, outcome = _marched(process, family, method, *inputs)
         if problem.settings.traced:
-            blind = _blind_spots(problem)
+            blind = blind_spots(problem)
             fields = {name: x + blind for name, x in fields.items()}
         return jax.tree.map(lambda x: x[None], (fields, outcome))
 

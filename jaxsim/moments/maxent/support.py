@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxsim.master import growth
-from jaxsim.master.basins import _closed_classes
+from jaxsim.master.basins import closed_classes
 from jaxsim.master.links import flow_matrix, reachable, summed
 from jaxsim.master.problem import Problem
 from jaxsim.master.process import Numbers, Process
@@ -104,7 +104,7 @@ def _classes(targets: Any, able: Any, sources: Any) -> np.ndarray:
     if not sources.any():
         return np.full(len(sources), -2, np.int32)
     reached = reachable(flow_matrix(targets, 1.0 * able), sources)
-    return np.where(reached, _closed_classes(targets, 1.0 * able), -2).astype(np.int32)
+    return np.where(reached, closed_classes(targets, 1.0 * able), -2).astype(np.int32)
 
 
 def classes(support: Support, rates: Value, sources: Value) -> Value:
