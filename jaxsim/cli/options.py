@@ -25,6 +25,7 @@ METHODS: dict[str, Any] = {
     "ode": ode.ODE,
 }
 CLOSURES = {name.replace("_", "-"): name for name in study.CLOSURES}
+_GILLESPIE = "ssa", "gillespie", "exact"
 _MOST_POINTS = 10**7
 
 
@@ -41,8 +42,8 @@ def read_model(name: str, volume: float | None, molecules_per_unit: float | None
 
 def read_method(name: str | None, dt: float | None) -> Any:
     if name is not None and name.lower() not in METHODS:
-        known = ", ".join(METHODS)
-        raise ModelError(f"There is no method {name!r}. Of {known}, Gillespie's is direct.")
+        hint = "Gillespie's is direct." if name.lower() in _GILLESPIE else suggest(name, METHODS)
+        raise ModelError(f"There is no method {name!r}. {hint}")
     method = name and METHODS[name.lower()]
     fields = {field.name: field for field in dataclasses.fields(method)} if method else {}
     if dt is not None and "dt" not in fields:

@@ -6,18 +6,18 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
-_PATIENCE_SECONDS = 1.0
+PATIENCE_SECONDS = 1.0
 Progress = Callable[[float], None]
 
 
-def _is_watched() -> bool:
+def is_watched() -> bool:
     return "ipykernel" in sys.modules or bool(sys.stderr and sys.stderr.isatty())
 
 
 @contextlib.contextmanager
 def progress_bar(wanted: bool | None, chains: int) -> Iterator[Progress | None]:
     """Gives a function to call with the fraction done. By default, only if someone watches."""
-    if not (_is_watched() if wanted is None else wanted):
+    if not (is_watched() if wanted is None else wanted):
         yield None
         return
     began = time.monotonic()
@@ -25,7 +25,7 @@ def progress_bar(wanted: bool | None, chains: int) -> Iterator[Progress | None]:
 
     def update(fraction: float) -> None:
         nonlocal bar
-        if bar is None and time.monotonic() > began + _PATIENCE_SECONDS:
+        if bar is None and time.monotonic() > began + PATIENCE_SECONDS:
             from tqdm import tqdm
 
             layout = "{desc} {percentage:3.0f}%|{bar}| {remaining} left"

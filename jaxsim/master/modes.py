@@ -12,7 +12,7 @@ from jaxsim.ode.steady import Search
 
 
 @functools.lru_cache(maxsize=64)
-def _is_linear(structure: Structure) -> bool:
+def is_linear(structure: Structure) -> bool:
     """Then there is one basin, and growing towards the probability finds it."""
     return all(
         step.constant is not None
@@ -31,7 +31,7 @@ def stable_states(problem: Problem) -> np.ndarray | None:
     )
     if covered and not problem.is_given.any():
         return np.stack([0 * frame.ceiling, frame.ceiling], 1)
-    if _is_linear(structure):
+    if is_linear(structure):
         return None
     mean = problem.start.counts @ problem.start.weights * problem.process.unit
     network = problem.network.replace(initial=dict(zip(problem.species, mean, strict=True)))

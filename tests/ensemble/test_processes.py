@@ -174,7 +174,7 @@ def test_a_forked_process_is_refused():
 
 
 def test_the_progress_bar_shows_only_where_it_is_wanted(monkeypatch, capsys):
-    monkeypatch.setattr(progress, "_PATIENCE_SECONDS", 0.0)
+    monkeypatch.setattr(progress, "PATIENCE_SECONDS", 0.0)
     monkeypatch.delitem(sys.modules, "ipykernel", raising=False)
     js.statistics(GENE, 200.0, n=2000, seed=0)
     assert capsys.readouterr().err == ""

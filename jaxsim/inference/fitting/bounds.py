@@ -14,7 +14,7 @@ from jaxsim.inference.fitting.noise import Noiseless
 from jaxsim.inference.fitting.via_master import Bounds, Master
 from jaxsim.master import growth
 from jaxsim.master.exponential import factor_work, work
-from jaxsim.master.modes import _is_linear
+from jaxsim.master.modes import is_linear
 from jaxsim.master.problem import Problem
 from jaxsim.master.space import Space
 from jaxsim.master.study import Study
@@ -110,7 +110,7 @@ class Surveyor:
         species = self.placed.experiment.network.species
         return {name: ends for name, ends in _around_data(self.placed).items() if name in species}
 
-    def given_limits(self) -> np.ndarray:
+    def _given_limits(self) -> np.ndarray:
         """Of the species that fix a state: the given bounds, the conserved totals or inf."""
         problem = self.problem_as_given()
         limits = problem.limits(np.zeros(len(problem.species)), problem.frame.ceiling)
@@ -187,7 +187,7 @@ class Surveyor:
 
     def first(self, point: Value, trusted: bool) -> Master:
         """Unless the point is `trusted`, the data alone bound the species that were measured."""
-        if self.given and np.isfinite(self.given_limits()).all():
+        if self.given and np.isfinite(self._given_limits()).all():
             self._check_work(self.route({}), point)
             return self.route({})
         data = self._measured_species()
@@ -216,7 +216,7 @@ class Surveyor:
         return isinstance(experiment.start, master.Stationary) and any(
             self._at_rest(series, dict(route.bounds)).error > 2 * self.allowed + 1e-10
             for series in experiment.series(point)
-            if not _is_linear(series.resting_model().structure)
+            if not is_linear(series.resting_model().structure)
         )
 
     def _sized(self, route: Master, point: Value) -> tuple[Problem, Space, float]:

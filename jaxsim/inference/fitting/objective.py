@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxsim.ensemble.progress import _PATIENCE_SECONDS, _is_watched
+from jaxsim.ensemble.progress import PATIENCE_SECONDS, is_watched
 from jaxsim.inference.fitting.coordinates import Coordinates
 from jaxsim.inference.fitting.likelihood import Evaluation, Likelihood
 
@@ -53,12 +53,12 @@ class Objective:
 @contextlib.contextmanager
 def reporting(wanted: bool | None) -> Iterator[Report]:
     """A search has no known length, so the bar counts evaluations and shows the best so far."""
-    if not (_is_watched() if wanted is None else wanted):
+    if not (is_watched() if wanted is None else wanted):
         yield lambda _: None
         return
     from tqdm import tqdm
 
-    delay = _PATIENCE_SECONDS if wanted is None else 0
+    delay = PATIENCE_SECONDS if wanted is None else 0
     with tqdm(desc="fit", unit=" evaluations", leave=False, delay=delay, mininterval=0.5) as bar:
         best = -np.inf
 
