@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxsim.lockstep import when
 from jaxsim.lockstep.unstable import Equation, Jaxpr, Literal, called_jaxpr, opened
 from jaxsim.network.functions import Value
 
@@ -78,13 +79,26 @@ def _through(equation: Equation, operands: list[Flow]) -> list[Flow]:
     ]
 
 
-def pullback(function: Callable[[Any], Any], argument: Any) -> tuple[Any, Callable[[Any], Any]]:
+def pullback(
+    function: Callable[[Any], Any], argument: Any, hot: bool = False
+) -> tuple[Any, Callable[[Any], Any]]:
     """`jax.vjp`, in which 0 times anything is 0.
 
     At a count of 0, `hill(X, K, 0.5)` and `where(X > 0, k/X, 0)` would have NaN for a derivative.
+    A `hot` one, of scalars, takes that care only where the plain products give NaN.
     """
     result, transposed = _rewritten(functools.partial(jax.vjp, function), argument, _Powers())
-    return result, lambda cotangent: _rewritten(transposed, cotangent, _with_strong_zeros)[0]
+
+    def careful(cotangent: Any) -> Any:
+        return _rewritten(transposed, cotangent, _with_strong_zeros)[0]
+
+    def quick(cotangent: Any) -> Any:
+        (plain,) = transposed(cotangent)
+        total = sum(jax.tree.leaves(plain), np.float64(0))
+        return when(total != total, lambda _: careful(cotangent), plain)
+
+    # Twice the code for arrays could be too much for the fused engine.
+    return result, quick if hot and not any(map(np.ndim, jax.tree.leaves(argument))) else careful
 
 
 def gradient(function: Callable[[Any], Value], argument: Any) -> tuple[Value, Any]:

@@ -19,6 +19,7 @@ from jaxsim.ensemble.state import State
 from jaxsim.inference.gradients.calculus import pullback
 from jaxsim.inference.gradients.tracker import BLIND, Tracker, Vector, burst_weight, exposure
 from jaxsim.lockstep import Chain, Scalar, when
+from jaxsim.lockstep.elementary import multiply_add
 from jaxsim.lockstep.random import Stream, scrambled, uniform
 from jaxsim.methods.firing import Chosen
 from jaxsim.methods.kinetics import Kinetics
@@ -123,7 +124,7 @@ class Score(Tracker):
                 jax.tree.unflatten(shape, [replaced.get(*pair) for pair in enumerate(leaves)])
             )
 
-        values, back = pullback(of_leaves, self._leaves(setting))
+        values, back = pullback(of_leaves, self._leaves(setting), hot=True)
         return sums._replace(leaves=jax.tree.map(jnp.add, sums.leaves, back(weigh(values))))
 
     def _waited(
@@ -134,7 +135,7 @@ class Score(Tracker):
         wait = jnp.where(until > since, until - since, 0.0)
         rates = self._rates(plan.tallied, counts, until, setting)
         tallies = tuple(
-            tally + (jnp.where(fired(j), 1.0, 0.0) - rate * wait)
+            multiply_add(rate, -wait, tally + jnp.where(fired(j), 1.0, 0.0))
             for j, tally, rate in zip(plan.tallied, tracked.sums.tallies, rates, strict=True)
         )
         sums = tracked.sums._replace(tallies=tallies)
@@ -174,7 +175,8 @@ class Score(Tracker):
         @functools.cache
         def fired(j: int) -> Scalar:
             if isinstance(reaction, Chosen):
-                return go & reaction.pick(list(np.arange(self.view.reaction_count) == j))
+                reached = np.True_, *reaction.masks, np.False_
+                return go & reached[j] & ~reached[j + 1]
             return go & (reaction == j)
 
         structure, bursts = self.view.structure, self._plan.bursts
