@@ -97,6 +97,11 @@ def test_operations_on_whole_numbers(dtype):
     agree(whole_numbers, *pairs(special, ordinary))
 
 
+def test_a_float_of_two_words():
+    low, high = REALS.view(np.uint32).reshape(-1, 2).T
+    np.testing.assert_array_equal(apply(elementary.float_of_words, high, low), REALS)
+
+
 def test_operations_on_truth_values():
     def logic(x, y):
         x, y = x > 0, y > 0
@@ -183,8 +188,8 @@ def test_these_tests_reach_every_rule():
     cases = [(exact_reals, 1.0, 1.0), (whole_numbers, 1, 1), (shapes, 1.0, 1), (lax.sqrt, 1.0)]
     reached = {name for f, *args in cases for name in primitives(jax.make_jaxpr(f)(*args))}
     rules = {*elementwise.RULES, *arrays.REARRANGING, *arrays.COMPUTING}
-    # The elementary functions are made of the first; not every release of JAX has the others.
-    assert rules - reached <= {"multiply_add", "stack", "unstack"}
+    # The first two are our own functions; not every release of JAX has the others.
+    assert rules - reached <= {"multiply_add", "float_of_words", "stack", "unstack"}
 
 
 def test_another_primitive_is_named_and_runs_on_vmap():
