@@ -40,7 +40,7 @@ from jaxsim.results.final import Final
 from jaxsim.results.result import Origin, Sweep
 from jaxsim.results.room import check_room
 
-# Measured by benchmarks/crossover.py: above this, the direct method's lanes lose to rejection.
+# Above this, the direct method's lanes gain too little on rejection to repay their compiling.
 MOST_FOR_DIRECT = 200  # mass-action reactions, or their worth in other laws
 
 
