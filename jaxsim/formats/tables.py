@@ -34,7 +34,7 @@ class Table:
     decimal: str | None  # None if no cell tells
     suspect: str  # the marks that may part thousands
 
-    def refuse(self, position: int, column: Any, problem: str) -> NoReturn:
+    def refuse(self, position: int | np.integer, column: Any, problem: str) -> NoReturn:
         cell = self.cells[column].iloc[position]
         shown = repr(cell.strip()[:60]) if isinstance(cell, str) else str(cell)[:60]
         raise ModelError(

@@ -68,7 +68,7 @@ def tune(
         walkers, factors = in_turn(axis_round, carry, np.arange(rounds))[0]
         factors, taken = factors / math.sqrt(d), rounds * _AXIS_CYCLES * d
     units = (steps - taken) // RECORDS
-    thins = _SHARES * max(units // _SHARES.sum(), 1)
+    thins = _SHARES * max(units // int(_SHARES.sum()), 1)
     thins = thins[np.cumsum(thins) <= units]
     if len(thins):
         walkers, factors = in_turn(shape_round, (walkers, factors), thins)[0]

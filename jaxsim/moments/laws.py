@@ -178,7 +178,7 @@ class Laws:
 
     @property
     def is_linear(self) -> bool:
-        return not self.taylor and not self.cut_offs and self.terms.degrees[-1] <= 1
+        return not self.taylor and not self.cut_offs and int(self.terms.degrees[-1]) <= 1
 
     def polynomial(self, point: Value, factors: Value) -> Value:
         """The coefficients of the polynomial laws, given the value of each of `formulas`."""

@@ -65,7 +65,7 @@ def estimate(
         )
     unit = np.exp(ladder.log_found)
     trusted = min(_MOST_ERROR, np.sqrt(_MOST_EXCESS * max(ladder.variance, 10) / (GROUPS * chains)))
-    return min(mean * unit, 1.0), (error if mean else 1.0) * unit, error < trusted * mean
+    return min(mean * unit, 1.0), (error if mean else 1.0) * unit, bool(error < trusted * mean)
 
 
 def _round(

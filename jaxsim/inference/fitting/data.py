@@ -86,7 +86,7 @@ class Measurements:
         self.rows, self.source = tuple(map(str, found.cells.index)), found.source
         return found
 
-    def refuse(self, position: int, problem: str) -> NoReturn:
+    def refuse(self, position: int | np.integer, problem: str) -> NoReturn:
         raise ModelError(f"{self.source}, row {self.rows[position]}: {problem}")
 
     def __len__(self) -> int:

@@ -22,7 +22,7 @@ def _can_move(objective: Objective, best: Trial, others: Curvature, shift: np.nd
     def is_decided(losses: list[float]) -> bool:
         """Gains that are small and shrinking will not close the gap."""
         gains, gap = -np.diff(losses[-3:]), losses[-1] - goal
-        return gap < 0 or (len(gains) == 2 and gains[1] < gains[0] < gap / 4)
+        return bool(gap < 0 or (len(gains) == 2 and gains[1] < gains[0] < gap / 4))
 
     if goal < at.loss < np.inf:
         at = lbfgs_round(objective, at, others, _STEPS, is_decided)
