@@ -10,14 +10,17 @@ PATIENCE_SECONDS = 1.0
 Progress = Callable[[float], None]
 
 
-def is_watched() -> bool:
+def shows_bar(wanted: bool | None) -> bool:
+    """By default, only if someone watches."""
+    if wanted is not None:
+        return wanted
     return "ipykernel" in sys.modules or bool(sys.stderr and sys.stderr.isatty())
 
 
 @contextlib.contextmanager
 def progress_bar(wanted: bool | None, chains: int) -> Iterator[Progress | None]:
-    """Gives a function to call with the fraction done. By default, only if someone watches."""
-    if not (is_watched() if wanted is None else wanted):
+    """Gives a function to call with the fraction done."""
+    if not shows_bar(wanted):
         yield None
         return
     began = time.monotonic()

@@ -14,7 +14,7 @@ from jaxsim.methods.firing import Chosen, change_tables, index_of
 from jaxsim.methods.kinetics import Kinetics, is_valid
 from jaxsim.methods.method import Exact, Proposal, Scratch
 from jaxsim.methods.system import Position, System, for_each_affected
-from jaxsim.network.expression import Call, Expression
+from jaxsim.network.expression import Call
 from jaxsim.network.structure import Structure
 from jaxsim.results.storage import storable
 
@@ -41,13 +41,10 @@ def _add_children(node: Scalar) -> None:
 @functools.lru_cache(maxsize=64)
 def unrolled_cost(structure: Structure) -> int:
     """What working out every propensity costs, in mass-action reactions."""
-
-    def reads_counts(formula: Expression) -> bool:
-        names = (getattr(leaf, "name", "") for leaf in structure.leaves(formula))
-        return any(name in structure.species_index for name in names)
-
     formulas = (step.constant or step.law for step in structure.reactions)
-    laws = [formula for formula in formulas if formula is not None and reads_counts(formula)]
+    laws = [
+        formula for formula in formulas if formula is not None and structure.reads_counts(formula)
+    ]
     calls = [node.function for node in structure.nodes(laws) if isinstance(node, Call)]
     return len(structure.reactions) + len(laws) + 5 * sum(name in _COSTLY for name in calls)
 

@@ -139,10 +139,7 @@ class Kinetics:
             step.constant is not None
             and j not in self.system.varying
             and sum(order for _, order in step.reactants) <= 6  # type: ignore[misc]
-            and not any(
-                getattr(leaf, "name", "") in structure.species_index
-                for leaf in structure.leaves(step.constant)
-            )
+            and not structure.reads_counts(step.constant)
             for j, step in enumerate(structure.reactions)
         ]
 

@@ -115,6 +115,10 @@ class Structure:
         read = {node.name for node in self.nodes(expressions) if type(node) is Symbol}
         return {name: formula for name, formula in self.definitions.items() if name in read}
 
+    def reads_counts(self, expression: Expression) -> bool:
+        leaves = self.leaves(expression)
+        return any(isinstance(leaf, Symbol) and leaf.name in self.species_index for leaf in leaves)
+
     def is_level(self, expression: Expression) -> bool:
         """Whether a formula reads only parameters that have no derivative."""
         drifting = dict(self.derivatives)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxsim.ensemble.progress import PATIENCE_SECONDS, is_watched
+from jaxsim.ensemble.progress import PATIENCE_SECONDS, shows_bar
 from jaxsim.inference.fitting.coordinates import Coordinates
 from jaxsim.inference.fitting.likelihood import Evaluation, Likelihood
 
@@ -53,7 +53,7 @@ class Objective:
 @contextlib.contextmanager
 def reporting(wanted: bool | None) -> Iterator[Report]:
     """A search has no known length, so the bar counts evaluations and shows the best so far."""
-    if not (is_watched() if wanted is None else wanted):
+    if not shows_bar(wanted):
         yield lambda _: None
         return
     from tqdm import tqdm
