@@ -138,7 +138,7 @@ def _program(size: int, packed: bool, has_field: bool, replicas: int) -> Any:
     each_core = replicas / resources.thread_count() if on_a_cpu else 1
     if packed:
         return Checkerboard(size, Checkerboard.width_for(each_core), has_field)
-    return SingleFlips(size, SingleFlips.width_for(each_core))
+    return SingleFlips(size, SingleFlips.width_for(each_core), on_a_cpu)
 
 
 def _shares_lattices(size: int) -> bool:

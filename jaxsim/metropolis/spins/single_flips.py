@@ -19,12 +19,21 @@ u8, u32, u64 = np.uint8, np.uint32, np.uint64
 _KINDS, _TALLY = Buffer("kinds"), Buffer("tally")
 _FINE_BITS = BITS - 8
 _MOST_SMALL = 64  # the size up to which a table of neighbours stays in the nearest cache
+_HOT = 7  # in 256: from this chance for the costliest flip, a CPU cannot guess which are accepted
 
 
-def _changes() -> np.ndarray:
-    """What a flip of each kind adds to the tally: up spins above bit 32, unlike bonds below."""
+def _flip_tables() -> dict[str, np.ndarray]:
+    """What a flip of each kind of site adds, with a last row of zeros for one that is refused.
+
+    The tally counts up spins above bit 32, and unlike bonds below.
+    """
     up, neighbours = np.divmod(np.arange(KINDS, dtype=np.int64), 5)
-    return (1 - 2 * up) * ((1 << 32) + 4 - 2 * neighbours)
+    turns = np.append(1 - 2 * up, 0)
+    return {
+        "to_tally": turns * np.append((1 << 32) + 4 - 2 * neighbours, 0),
+        "to_site": (5 * turns).astype(np.int8),
+        "to_neighbours": turns.astype(np.int8),
+    }
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,9 +43,11 @@ class SingleFlips(Replica):
     Lanes draw their random numbers together, and visit their own sites in scalar code.
     """
 
+    on_a_cpu: bool
+
     @functools.cached_property
     def tables(self) -> Mapping[str, np.ndarray]:  # type: ignore[override]
-        tables = {"changes": _changes(), "turns": np.repeat(np.array([1, -1], np.int8), 5)}
+        tables = _flip_tables()
         if self.size <= _MOST_SMALL:
             around = self._neighbours(np.arange(self.sites), np)
             tables["neighbours"] = np.stack(around, -1).astype(u32).ravel()
@@ -60,11 +71,12 @@ class SingleFlips(Replica):
             xp.where(site >= sites - size, site - sites, site) + size,
         ]
 
-    def _flip(self, site: Scalar) -> None:
+    def _flip(self, site: Scalar, accepted: Scalar) -> None:
         kind = _KINDS[site]
-        turn = Buffer("turns")[kind]
-        _TALLY.add(0, [Buffer("changes")[kind]])
-        _KINDS[site] = kind + 5 * turn.astype(np.uint8)
+        row = jnp.where(accepted, kind, u8(KINDS))
+        turn = Buffer("to_neighbours")[row]
+        _TALLY.add(0, [Buffer("to_tally")[row]])
+        _KINDS[site] = kind + Buffer("to_site")[row].astype(u8)
         if "neighbours" in self.tables:
             around = Buffer("neighbours").read(4 * lockstep.as_index(site), 4)
         else:
@@ -77,7 +89,7 @@ class SingleFlips(Replica):
             stream, bits = word(stream)
             given = (chain.buffer("start")[site] > 0) ^ (turned != 0)
             up = jnp.where(at_random, bits >> u32(31) != 0, given)
-            lockstep.only_if(up, lambda: self._flip(site.astype(u32)))
+            self._flip(site.astype(u32), up)
             return stream
 
         coarse = [jnp.minimum(limit >> u32(_FINE_BITS), 255) for limit in LIMITS.read(0, KINDS)]
@@ -89,6 +101,9 @@ class SingleFlips(Replica):
     def update(self, state: State) -> tuple[Scalar, Stream]:
         # Eight random bits settle 255 attempts in 256, and a vector holds many bytes.
         coarse = Buffer("coarse").read(0, KINDS)
+        # A wrong guess at a branch costs more than a flip that adds zeros.
+        hot = functools.reduce(jnp.minimum, coarse) >= _HOT
+        always = jnp.where(hot, u8(255), u8(0)) if self.on_a_cpu and not self.width else u8(0)
 
         def attempt(_: Scalar, stream: Stream) -> Stream:
             stream, bits = word(stream)
@@ -101,13 +116,14 @@ class SingleFlips(Replica):
             for other in range(1, KINDS) if self.width else ():
                 limit = jnp.where(kind == other, coarse[other], limit)
 
-            def break_tie() -> None:
+            def break_tie(_: Scalar) -> Scalar:
                 fine = word(aside(stream))[1] >> u32(32 - _FINE_BITS)
-                whole = (luck.astype(u32) << u32(_FINE_BITS)) | fine
-                lockstep.only_if(whole < LIMITS[kind], lambda: self._flip(site))
+                return ((luck.astype(u32) << u32(_FINE_BITS)) | fine) < LIMITS[kind]
 
-            lockstep.only_if(luck < limit, lambda: self._flip(site), rare=True)
-            lockstep.only_if(luck == limit, break_tie, rare=True)
+            def offer() -> None:
+                self._flip(site, lockstep.when(luck == limit, break_tie, luck < limit))
+
+            lockstep.only_if(luck <= limit | always, offer, rare=True)
             return stream
 
         return abreast(jnp.minimum(state.wait, 4 * current().burst), attempt, state.own)
