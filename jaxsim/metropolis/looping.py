@@ -1,15 +1,12 @@
 """Loops for chains that all take the same number of steps."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import TypeVar
 
-import jax
 import numpy as np
-from jax import lax
 
 from jaxsim.lockstep import Buffer, Scalar, for_range
 from jaxsim.lockstep.lane import current
-from jaxsim.lockstep.unstable import is_tracing
 
 State = TypeVar("State")
 
@@ -32,14 +29,3 @@ def abreast(
 
 def copy(source: Buffer, target: Buffer, count: int) -> None:
     for_range(0, count, lambda index, _: target.write(index, [source[index]]))
-
-
-def in_turn(launch: Callable[[State, Any], tuple[State, Any]], state: State, rows: Any) -> Any:
-    """`lax.scan` under jit. Otherwise Python's loop, which compiles nothing and heeds Ctrl-C."""
-    if is_tracing():
-        return lax.scan(launch, state, rows)
-    results = []
-    for row in rows:
-        state, result = launch(state, row)
-        results.append(result)
-    return state, jax.tree.map(lambda *parts: np.stack(parts), *results)

@@ -17,7 +17,6 @@ from jaxsim.metropolis import proposals, tuning
 from jaxsim.metropolis.arguments import checked_key, checked_temperatures
 from jaxsim.metropolis.chains import Chains, Target
 from jaxsim.metropolis.launcher import Launcher, Stretch, Walkers, numpy_or_jax
-from jaxsim.metropolis.looping import in_turn
 from jaxsim.metropolis.proposals import Adaptive, GaussianStep, OwnStep
 from jaxsim.metropolis.traced import Traced, trace
 from jaxsim.metropolis.walk import MOST_FUSED, Moves, Plan, TemperedWalk, Walk
@@ -221,10 +220,11 @@ def _warm_up(
     taken = 0
     if adapts:  # the last part is left for the chains to forget that the step was changing
         steps = int(method.warmup * (0.75 if rungs == 1 else 0.4))
-        guessed = proposal.covariance is not None
-        walkers, factors, taken = tuning.tune(launcher, walk, walkers, factors, steps, guessed)
+        # From one start, a chain must not depend on how many others there are.
+        tuner = tuning.Tuner(launcher, walk, steps, tuning.TUNERS if len(starts) == 1 else n)
+        walkers, factors, taken = tuner.tune(walkers, factors, proposal.covariance is not None)
     walkers = Walkers(walkers.points[:, :n], walkers.streams[:, :n], xp.ones((rungs, n)))
-    if method.warmup > taken:
+    if method.warmup:
         rest = Plan(method.warmup - taken, _MOST_THIN, Moves.ALL)
         walkers, _ = launcher.run(_with_swaps(walk, rungs), walkers, factors, rest, tuning.RECORDS)
     return walkers, factors
@@ -238,13 +238,13 @@ def _draw(
         return launcher.run(walk, walkers, factors, Plan(kept * thin, thin, Moves.ALL), kept)[1]
 
     # In pieces of the shape that warm-up had, for which XLA has compiled the density already.
-    def piece(walkers: Walkers, records: int) -> tuple[Walkers, Stretch]:
+    pieces = []
+    for records in np.diff([*range(0, kept, tuning.RECORDS), kept]):
         plan = Plan(records * thin, thin, Moves.ALL)
-        return launcher.run(walk, walkers, factors, plan, tuning.RECORDS)
-
-    _, pieces = in_turn(piece, walkers, np.diff([*range(0, kept, tuning.RECORDS), kept]))
-    samples = np.concatenate(pieces.samples, 2)[:, :, :kept]
-    return Stretch(samples, *(counts.sum(0) for counts in pieces[1:]))
+        walkers, seen = launcher.run(walk, walkers, factors, plan, tuning.RECORDS)
+        pieces.append(seen)
+    samples, *counts = zip(*pieces, strict=True)
+    return Stretch(np.concatenate(samples, 2)[:, :, :kept], *map(sum, counts))
 
 
 def _covariance(step: GaussianStep | OwnStep, factor: Value) -> Value:

@@ -4,49 +4,87 @@ First each axis gets its own length, which copes with any units. Then the step t
 the chains' recent spread, and the length that gives the best rate of acceptance.
 """
 
+import dataclasses
 import math
+from collections.abc import Callable
 from statistics import NormalDist
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
+from jax import lax
 
+from jaxsim.lockstep.unstable import is_tracing
 from jaxsim.metropolis.launcher import Launcher, Stretch, Walkers, numpy_or_jax
-from jaxsim.metropolis.looping import in_turn
 from jaxsim.metropolis.walk import Moves, Plan, Walk
 from jaxsim.network.functions import Value
 
 TUNERS = 16  # a fixed number, so that a chain does not depend on how many others there are
 RECORDS = 16  # of each tuner in a round
 _AXIS_ROUNDS, _AXIS_CYCLES = 12, 4
-_SHARES = np.array([1] * 16 + [2, 2, 4, 6])  # of the steps, for each round that learns the shape
+_SHORT = 36  # so many of the shortest rounds that learn the shape would use up all steps
+_SLIGHT = 1.6  # a step that changes by less than this factor has settled
 _BEST_LENGTH = 2.38  # in a Gaussian target's standard deviations, over the root of its dimensions
 # In many dimensions, a step of length l is accepted at the rate 2 Phi(-l / 2).
 _RATES = np.linspace(0.002, 0.98, 200)
 _LENGTHS = np.array([-2 * NormalDist().inv_cdf(rate / 2) for rate in _RATES])
 
 
-def tune(
-    launcher: Launcher, walk: Walk, walkers: Walkers, factors: Value, steps: int, guessed: bool
-) -> tuple[Walkers, Value, int]:
-    """Takes up to `steps` steps. Returns the chains, the new factors, and the steps it took."""
-    xp, d = numpy_or_jax(), walk.dimensions
+class _Round(NamedTuple):
+    """Where tuning stands between two launches."""
 
-    def observe(walkers: Walkers, factors: Value, plan: Plan) -> tuple[Walkers, Stretch, Value]:
-        before, ceiling = walkers, 1.0
-        if walk.noisy:  # even a step of no length is often refused, and a shorter one is no cure
+    walkers: Walkers
+    factors: Value
+    taken: Value  # steps
+    settled: Value  # whether the last round left the step much as it was
+    thin: Value  # of the last round that learnt the shape
+
+
+@dataclasses.dataclass(frozen=True)
+class Tuner:
+    """Has `budget` steps. It waits for the first `awaited` chains to stop climbing."""
+
+    launcher: Launcher
+    walk: Walk
+    budget: int
+    awaited: int
+
+    def tune(self, walkers: Walkers, factors: Value, guessed: bool) -> tuple[Walkers, Value, Value]:
+        """Returns the chains, the new factors, and the steps it took."""
+        d = self.walk.dimensions
+        now = _Round(walkers, factors, np.int64(0), np.False_, np.int64(0))
+        for_axes = min(_AXIS_ROUNDS * _AXIS_CYCLES * d, self.budget // 3)
+        if not guessed:
+            now = _repeat(
+                lambda now: ~now.settled & (now.taken + _AXIS_CYCLES * d <= for_axes),
+                self._axis_round,
+                now,
+            )
+        now = _repeat(lambda now: now.taken + RECORDS <= self.budget, self._shape_round, now)
+        return now[:3]
+
+    def _observe(self, now: _Round, factors: Value, plan: Plan) -> tuple[_Round, Stretch, Value]:
+        """Runs the chains. Also returns what the tuners saw, and the best rate of acceptance."""
+        xp, walkers, ceiling = numpy_or_jax(), now.walkers, 1.0
+        if self.walk.noisy:  # even a step of no length is often refused: a shorter one is no cure
             still = Plan(plan.steps // 4 + 1, plan.steps, Moves.NONE)
-            walkers, seen = launcher.run(walk, walkers, factors, still, RECORDS)
+            walkers, seen = self.launcher.run(self.walk, walkers, factors, still, RECORDS)
             ceiling = (seen.accepted[:, :TUNERS].mean(1, keepdims=True) + 0.1) / (still.steps + 0.1)
-        walkers, seen = launcher.run(walk, walkers, factors, plan, RECORDS)
-        tuners = Stretch(*(xp.asarray(array[:, :TUNERS]) for array in seen))
-        strides = _strides(before, walkers, seen.accepted / (plan.steps * ceiling))
-        return walkers._replace(strides=strides), tuners, ceiling
+        walkers, seen = self.launcher.run(self.walk, walkers, factors, plan, RECORDS)
+        gain = walkers.points[..., -1] - now.walkers.points[..., -1]
+        climbing = gain > 5 + 3 * math.sqrt(self.walk.dimensions)
+        strides = _strides(walkers.strides, climbing, seen.accepted / (plan.steps * ceiling))
+        now = now._replace(
+            walkers=walkers._replace(strides=strides),
+            taken=now.taken + plan.steps,
+            settled=~climbing[:, : self.awaited].any(),
+        )
+        return now, Stretch(*(xp.asarray(array[:, :TUNERS]) for array in seen)), ceiling
 
-    def axis_round(carry: tuple[Walkers, Value], _: Any) -> Any:
-        before, factors = carry
+    def _axis_round(self, before: _Round) -> _Round:
+        xp, d = numpy_or_jax(), self.walk.dimensions
         plan = Plan(_AXIS_CYCLES * d, d, Moves.ONE_BY_ONE)
-        walkers, seen, ceiling = observe(before, factors, plan)
-        path = [before.points[:, :TUNERS, None, :d], seen.samples[:, :, :_AXIS_CYCLES]]
+        now, seen, ceiling = self._observe(before, before.factors * math.sqrt(d), plan)
+        path = [before.walkers.points[:, :TUNERS, None, :d], seen.samples[:, :, :_AXIS_CYCLES]]
         moves = xp.diff(xp.concatenate(path, 2), axis=2)
         rate = (moves != 0).mean((1, 2), float) / ceiling
         # On a Gaussian, a step of s standard deviations is accepted at (2 / pi) arctan(2 / s).
@@ -54,38 +92,47 @@ def tune(
         # On a slope half of all steps are accepted, however short, and all go the same way.
         one_way = abs(moves.sum(2)).sum(1) > 0.97 * abs(moves).sum((1, 2))
         growth = xp.where(one_way & (rate > 0.35), xp.maximum(growth, 8.0), growth)
-        return (walkers, factors * (growth[..., None] if factors.ndim == 3 else growth)), None
+        factors = now.factors * (growth[..., None] if now.factors.ndim == 3 else growth)
+        return now._replace(factors=factors, settled=now.settled & _is_slight(growth))
 
-    def shape_round(carry: tuple[Walkers, Value], thin: Value) -> Any:
+    def _shape_round(self, before: _Round) -> _Round:
+        """Short rounds move the step fastest, and long ones measure it best."""
+        xp, left = numpy_or_jax(), (self.budget - before.taken) // RECORDS
+        lengthens = before.settled | (2 * before.taken > self.budget)
+        thin = xp.maximum(2 * before.thin * lengthens, max(self.budget // (_SHORT * RECORDS), 1))
+        thin = xp.where(2 * thin > left, left, thin)
         plan = Plan(RECORDS * thin, thin, Moves.ALL)
-        walkers, seen, ceiling = observe(*carry, plan)
-        seen = seen._replace(samples=seen.samples / carry[0].strides[:, :TUNERS, None, None])
-        return (walkers, _reshaped(carry[1], seen, plan.steps * ceiling)), None
-
-    taken, rounds = 0, min(_AXIS_ROUNDS, steps // (3 * _AXIS_CYCLES * d))
-    if rounds and not guessed:
-        carry = walkers, factors * math.sqrt(d)
-        walkers, factors = in_turn(axis_round, carry, np.arange(rounds))[0]
-        factors, taken = factors / math.sqrt(d), rounds * _AXIS_CYCLES * d
-    units = (steps - taken) // RECORDS
-    thins = _SHARES * max(units // int(_SHARES.sum()), 1)
-    thins = thins[np.cumsum(thins) <= units]
-    if len(thins):
-        walkers, factors = in_turn(shape_round, (walkers, factors), thins)[0]
-    return walkers, factors, taken + RECORDS * int(thins.sum())
+        now, seen, ceiling = self._observe(before, before.factors, plan)
+        seen = seen._replace(samples=seen.samples / before.walkers.strides[:, :TUNERS, None, None])
+        factors, growth = _reshaped(now.factors, seen, plan.steps * ceiling)
+        return now._replace(factors=factors, settled=now.settled & _is_slight(growth), thin=thin)
 
 
-def _strides(before: Walkers, after: Walkers, rates: Value) -> Value:
+def _repeat(
+    condition: Callable[[_Round], Value], body: Callable[[_Round], _Round], now: _Round
+) -> _Round:
+    """`lax.while_loop` under jit. Otherwise Python's, which compiles nothing and heeds Ctrl-C."""
+    if is_tracing():
+        return lax.while_loop(condition, body, now)
+    while condition(now):
+        now = body(now)
+    return now
+
+
+def _is_slight(growth: Value) -> Value:
+    return ((growth > 1 / _SLIGHT) & (growth < _SLIGHT)).all()
+
+
+def _strides(old: Value, climbing: Value, rates: Value) -> Value:
     """Longer steps for chains that are still climbing, lest the others' short ones strand them."""
-    xp, d = numpy_or_jax(), before.points.shape[-1] - 1
-    climbing = after.points[..., -1] - before.points[..., -1] > 5 + 3 * math.sqrt(d)
+    xp = numpy_or_jax()
     change = xp.interp(rates, np.array([0.0, 0.1, 0.3, 0.5]), np.array([0.1, 0.4, 1.0, 3.0]))
-    strides = before.strides * xp.where(climbing, change, xp.minimum(change, 0.5))
+    strides = old * xp.where(climbing, change, xp.minimum(change, 0.5))
     return xp.maximum(strides / xp.maximum(strides[:, :TUNERS].min(1, keepdims=True), 1), 1)
 
 
-def _reshaped(factors: Value, seen: Stretch, attempts: Value) -> Value:
-    """New factors. All variances here are in units of the old step's."""
+def _reshaped(factors: Value, seen: Stretch, attempts: Value) -> tuple[Value, Value]:
+    """New factors, and their lengths. Those and all variances are in units of the old step."""
     xp, (rungs, _, _, d) = numpy_or_jax(), seen.samples.shape
     # About each chain's own mean, since chains in different modes say nothing of a good step.
     spread = (seen.samples - seen.samples.mean(2, keepdims=True)).reshape(rungs, -1, d)
@@ -110,5 +157,5 @@ def _reshaped(factors: Value, seen: Stretch, attempts: Value) -> Value:
     scale = xp.where(rate > best_rate, xp.maximum(scale, _BEST_LENGTH**2 / d), scale)
     lengths = xp.sqrt(scale * variances)
     if factors.ndim == 2:
-        return factors * lengths
-    return (directions * lengths[:, None]) @ directions.mT @ factors
+        return factors * lengths, lengths
+    return (directions * lengths[:, None]) @ directions.mT @ factors, lengths
