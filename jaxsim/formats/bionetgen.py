@@ -4,13 +4,16 @@ import collections
 import contextlib
 import functools
 import gc
+import itertools
+import math
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
 
 from jaxsim.errors import ModelError, suggest
+from jaxsim.formats.bionetgen_blocks import Blocks
 from jaxsim.formats.scaling import Scaling
 from jaxsim.network.expression import (
     TIME,
@@ -25,43 +28,12 @@ from jaxsim.network.expression import (
     substitute,
 )
 from jaxsim.network.network import Network
-from jaxsim.network.parser import parse
+from jaxsim.network.parser import NAME, NUMBER, parse
 from jaxsim.network.reaction import MAX_ORDER, Side, Step
 from jaxsim.network.structure import Structure, bind, in_dependency_order
 
-_READ = ("parameters", "species", "groups", "functions", "reactions")
-# These describe the rules behind the network. Volumes are already in its rate constants.
-_SKIPPED = ("molecule types", "observables", "reaction rules", "compartments", "energy patterns")
-_BUILT_IN = {"_pi": parse(3.141592653589793), "_e": parse(2.718281828459045), "time": TIME}
-_ACTION = re.compile(r"(substanceUnits|version|setOption|setModelName)\(.*")
-
-
-def _blocks(lines: list[str]) -> dict[str, list[range]]:
-    """The places of each block's lines."""
-    blocks: dict[str, list[range]] = {}
-    ends = iter([place for place, line in enumerate(lines) if line[:4] in ("end ", "end\t")])
-    after = 0
-    while (place := next((i for i in range(after, len(lines)) if lines[i]), None)) is not None:
-        (word, *words), after = lines[place].split(), place + 1
-        if _ACTION.fullmatch(lines[place]):
-            continue
-        if word != "begin" or (name := " ".join(words)) not in (*_READ, *_SKIPPED):
-            raise ModelError(
-                f"Line {after}: {lines[place][:60]!r} begins no block of a BioNetGen network. "
-                "For a .bngl model, run generate_network() and load the .net file that it writes."
-            )
-        if (end := next(ends, None)) is None:
-            raise ModelError(
-                f"Line {len(lines)}: the file stops before 'end {name}'. Is it cut short?"
-            )
-        if lines[end].split()[1:] != words:
-            raise ModelError(f"Line {end + 1}: expected 'end {name}', not {lines[end][:60]!r}.")
-        blocks.setdefault(name, []).append(range(after, end))
-        after = end + 1
-    for needed in ("species", "reactions"):
-        if not any(lines[place] for part in blocks.get(needed, ()) for place in part):
-            raise ModelError(f"The file lists no {needed}. Is it cut short?")
-    return blocks
+_BUILT_IN = {"_pi": Number(math.pi), "_e": Number(math.e), "time": TIME}
+_NUMBER, _FACTOR = re.compile(NUMBER), re.compile(f"{NUMBER}|{NAME}")
 
 
 @contextlib.contextmanager
@@ -80,13 +52,12 @@ def read(text: str, path: Path, scaling: Scaling) -> Network:
     if scaling.volume is not None:
         raise ModelError("A BioNetGen network declares no units. Use molecules_per_unit=.")
     with _uncollected():
-        lines = [line.partition("#")[0].strip() for line in text.split("\n")]
-        return _Reader(lines, float(scaling.molecules_per_unit or 1)).network()
+        return _Reader(Blocks(text), float(scaling.molecules_per_unit or 1)).network()
 
 
 class _Reader:
-    def __init__(self, lines: list[str], scale: float) -> None:
-        self.lines, self.blocks, self.scale = lines, _blocks(lines), scale
+    def __init__(self, blocks: Blocks, scale: float) -> None:
+        self.blocks, self.scale = blocks, scale
         self.meanings: dict[str, Expression] = {}
         self.species: dict[str, str] = {}  # by number
         self.ones: dict[str, tuple[str, float]] = {}  # each as a term of a reaction
@@ -97,21 +68,13 @@ class _Reader:
             functools.cache, (self._formula, self._member, self._side, self._constant)
         )
 
-    def _each(self, block: str, fields: range, handle: Callable) -> list:
-        """`handle(*columns)` for each line, whose last column may hold spaces."""
-        results, lines, splits = [], self.lines, fields[-1] - 1
-        for part in self.blocks.get(block, ()):
-            try:
-                for place in part:
-                    if columns := lines[place].split(None, splits):
-                        if len(columns) not in fields or not columns[0].isdigit():
-                            raise ModelError(f"expected a number and {splits} more columns.")
-                        results.append(handle(*columns))
-            except ModelError as error:
-                raise ModelError(f"Line {place + 1} ({lines[place][:80]}): {error}") from None
-        return results
-
     def _formula(self, text: str) -> Expression:
+        if _NUMBER.fullmatch(text):
+            return Number(float(text))
+        if text in self.meanings:
+            return self.meanings[text]
+        if "*" in text and all(map(_FACTOR.fullmatch, factors := text.split("*"))):
+            return Call("mul", tuple(map(self.formula, factors)))
         text = re.sub(r"\(\s*\)", "", text)  # a function of no arguments is a name
         tree = parse(re.sub(r"\brint\s*\(", "round(", re.sub(r"\bif\s*\(", "where(", text)))
         meanings = collections.ChainMap(self.meanings, _BUILT_IN)
@@ -151,13 +114,13 @@ class _Reader:
 
     def _member(self, text: str) -> Expression:
         weight, _, number = text.rpartition("*")
-        species = Symbol(self._named(number))
+        species = self.member(number) if weight else Symbol(self._named(number))
         if not weight:
             return species
         factor = self.formula(weight)
         if type(factor) is not Number and not self.params.issuperset(names_in(factor)):
             raise ModelError("a weight in a group is a number or a parameter.")
-        return product(factor, species)
+        return Call("mul", (factor, species))
 
     def _group(self, _: str, name: str, members: str = "") -> tuple[str, Expression]:
         terms = tuple(map(self.member, members.replace(",", " ").split()))
@@ -180,6 +143,8 @@ class _Reader:
         law = re.match(r"(?:\S*\*)?(Sat|MM|Hill)\s+\w", text)
         if law:
             raise ModelError(f"the {law[1]} rate law is not read. Write it as a function.")
+        if order == 1:
+            return self.formula(text)
         with np.errstate(over="ignore"):
             factor = float(np.float64(self.scale) ** (1 - order))
         return product(Number(factor), self.formula(text))
@@ -196,31 +161,31 @@ class _Reader:
         if self.fixed:
             products = map(self._clamped, reactants, products)
         orders = () if self.scale == 1 else (map(self._order, lefts),)
-        return tuple(map(Step, reactants, products, map(self.constant, rates, *orders)))
+        constants = map(self.constant, rates, *orders)
+        # As Step(...) would, without a call into Python for each.
+        others = map(itertools.repeat, Step((), ())[3:])
+        fields = zip(reactants, products, constants, *others, strict=False)
+        return tuple(map(tuple.__new__, itertools.repeat(Step), fields))
 
     def _reactions(self) -> tuple[Step, ...]:
         """A column at a time, which is faster. Only if that fails is the line at fault sought."""
-        parts = (self.lines[part.start : part.stop] for part in self.blocks["reactions"])
-        rows = [line.split(None, 3) for part in parts for line in part if line]
-        with contextlib.suppress(ValueError):
-            numbers, lefts, rights, rates = zip(*rows, strict=True)
-            if "".join(numbers).isdigit():
-                return self._steps(lefts, rights, rates)
-        each = self._each("reactions", range(4, 5), lambda _, *row: self._steps(*zip(row))[0])
-        return tuple(each)
+        with contextlib.suppress(ModelError):
+            if columns := self.blocks.columns("reactions", 3):
+                return self._steps(*columns)
+        return tuple(self.blocks.each("reactions", 3, 3, lambda _, *row: self._steps(*zip(row))[0]))
 
     def network(self) -> Network:
-        three, two_or_three = range(3, 4), range(2, 4)
+        each = self.blocks.each
         for block, unit in (("parameters", 1.0), ("functions", 1.0), ("groups", self.scale)):
-            self._each(block, two_or_three, functools.partial(self._declare, unit))
-        params = dict(self._each("parameters", three, self._definition))
+            each(block, 1, 2, functools.partial(self._declare, unit))
+        params = dict(each("parameters", 2, 2, self._definition))
         self.params.update(params)
-        initial = dict(self._each("species", three, self._species))
+        initial = dict(each("species", 2, 2, self._species))
         if len(initial) != len(self.species):
             twice = collections.Counter(self.species.values()).most_common(1)[0][0]
             raise ModelError(f"The species {twice!r} is listed twice.")
-        groups = self._each("groups", two_or_three, self._group)
-        functions = self._each("functions", three, self._definition)
+        groups = each("groups", 1, 2, self._group)
+        functions = each("functions", 2, 2, self._definition)
         structure = Structure(
             species=tuple(initial),
             params=tuple(params),

@@ -21,8 +21,8 @@ from jaxsim.network.functions import FUNCTIONS, RANDOM
 from jaxsim.network.inputs import as_floats
 
 NAME = r"[^\W\d]\w*(?:\.[^\W\d]\w*)*"  # dots name local parameters: reaction.k
-_NUMBER = r"(?:[0-9]++\.?+[0-9]*+|\.[0-9]+)(?:[eE][-+]?[0-9]+)?"
-_TOKEN = re.compile(rf"{_NUMBER}|{NAME}|\*\*|[<>=!]=|&&|\|\||\S")
+NUMBER = r"(?:[0-9]++\.?+[0-9]*+|\.[0-9]+)(?:[eE][-+]?[0-9]+)?"
+_TOKEN = re.compile(rf"{NUMBER}|{NAME}|\*\*|[<>=!]=|&&|\|\||\S")
 _INFIX = {
     spelling.strip(): name
     for name, (spelling, _) in OPERATORS.items()
@@ -129,7 +129,7 @@ class Parser:
             inner = self._operation(0)
             self._close()
             return inner
-        if re.fullmatch(_NUMBER, self.peek()):
+        if re.fullmatch(NUMBER, self.peek()):
             return Number(float(self.tokens.pop()))
         if not re.fullmatch(NAME, self.peek()):
             self.unexpected("a number, a name or '('")
