@@ -5,6 +5,7 @@ leaves the bounds goes to states with no way out, so every generator keeps the t
 """
 
 import dataclasses
+import functools
 from typing import Any
 
 import jax
@@ -35,6 +36,10 @@ class Links:
     def targets(self) -> Value:
         if self.table is not None:
             return self.table
+        return self._shifted
+
+    @functools.cached_property
+    def _shifted(self) -> np.ndarray:
         ahead = np.arange(self.size, dtype=np.int32) + np.array(self.shifts, np.int32)[:, None]
         return np.clip(ahead, 0, self.size - 1)
 

@@ -56,11 +56,40 @@ def test_memory_does_not_grow_with_the_steps():
         assert program(2.0, t) == pytest.approx(1 / 9, rel=1e-6)
 
 
-def test_stationary_gradient_across_a_barrier_of_1e_minus_27():
-    net = js.Network("0 -> X ; where(X < 60, low, high)\nX -> 0 @ 1", {"low": 10.0, "high": 195.0})
-    assert_gradient(
-        lambda p: js.master.stationary(net, bounds={"X": (0, 330)}, params=p).mean("X"), net.params
-    )
+def test_stationary_derivatives_across_twelve_deep_basins():
+    """Escapes take 1e20 jumps and more, the middle of the box has a probability below 1e-300, and
+    one rate is 0."""
+    law = "where(X < 240, X*exp(depth*sin(X*0.314159 + 0.1) + tilt), 0.1) + leak + (X < 1)"
+    params = {"depth": 8.0, "tilt": 0.05, "leak": 0.0}
+    net = js.Network(f"0 -> X ; {law}\nX -> 0 @ 1", params)
+    counts = np.arange(1001.0)
+
+    def exact(values):
+        depth, tilt, leak = values
+        wave = counts * jnp.exp(depth * jnp.sin(counts * 0.314159 + 0.1) + tilt)
+        births = jnp.where(counts < 240, wave, 0.1) + leak + (counts < 1)
+        return jax.nn.softmax(jnp.append(0, jnp.log(births / (counts + 1)).cumsum()[:-1])) @ counts
+
+    def mean(values):
+        given = dict(zip(params, values, strict=True))
+        return js.master.stationary(net, bounds={"X": (0, 1000)}, params=given).mean("X")
+
+    def derivatives(f):
+        return jax.jit(lambda x: (f(x), jax.grad(f)(x), jax.jacfwd(f)(x)))(values)
+
+    values = np.array([*params.values()])
+    for found, right in zip(derivatives(mean), derivatives(exact), strict=True):
+        np.testing.assert_allclose(found, right, rtol=1e-7)
+
+
+def test_a_stationary_hessian():
+    def mean(rates):
+        given = {"k": rates[0], "gamma": rates[1]}
+        return js.master.stationary(net, bounds={"X": (0, 60)}, params=given).mean("X")
+
+    net = js.models.birth_death()
+    found = jax.jit(jax.hessian(mean))(np.array([8.0, 2.0]))
+    np.testing.assert_allclose(found, [[0, -1 / 4], [-1 / 4, 2]], atol=1e-9)
 
 
 def test_absorption_and_passage():

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxsim.master import growth
-from jaxsim.master.basins import closed_classes
+from jaxsim.master.classes import closed_classes
 from jaxsim.master.links import flow_matrix, reachable, summed
 from jaxsim.master.problem import Problem
 from jaxsim.master.process import Numbers, Process

@@ -1,0 +1,194 @@
+"""Sparse LU factors of a generator that are accurate in every entry, however small.
+
+Eliminating a state sends what would enter it on to where it leads. Its pivot, the rate at which it
+is left, is taken as the sum of the rates out of it (Grassmann, Taksar and Heyman), so nothing is
+ever subtracted. The work is done on the dense fronts of a `dissection`, in compiled loops.
+
+A derivative is the answer to small flows along the edges. Added up state by state, their rounding
+would make probability, which a deep basin can keep for 1e30 jumps. So they are eliminated as flows.
+"""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxsim.master.dissection import Front, Plan
+from jaxsim.master.native import LANES, Array, Code, Number, native
+
+
+class Factors(NamedTuple):
+    """Of -A. Each array has a row or an entry for each state, as of when that is eliminated."""
+
+    plan: Plan
+    onward: Any  # the chances of the states that follow it
+    stays: Any  # the mean time until then
+    inward: Any  # the rates into it, times that
+
+    @property
+    def nnz(self) -> int:
+        return 2 * self.plan.factor_size
+
+    def time_in(self, sources: np.ndarray) -> np.ndarray:
+        """The time spent in each state by what starts as `sources`."""
+        _substitute(self.plan, self.onward, self.stays, self.inward, x := sources.copy())
+        return x
+
+    def earned_from(self, rewards: np.ndarray) -> np.ndarray:
+        """The transpose: what a start in each state earns, at `rewards` in unit time."""
+        _substitute(self.plan, self.inward, self.stays, self.onward, x := rewards.copy())
+        return x
+
+    def time_with_flows(self, sources: np.ndarray, flows: np.ndarray) -> np.ndarray:
+        """As `time_in`, if `flows` of the shape of the rates are also moved along the edges."""
+        _with_flows(self, np.zeros(self.plan.work_size), flows.copy(), x := sources.copy())
+        return x
+
+    def earned_with_gains(self, rewards: np.ndarray, moves: int) -> tuple[np.ndarray, np.ndarray]:
+        """The transpose of that: `earned_from`, and by how much it rises along each edge."""
+        x, gains = rewards.copy(), np.zeros((moves, len(rewards)))
+        _with_gains(self, np.zeros(self.plan.work_size), gains, x)
+        return x, gains
+
+
+def factorize(plan: Plan, rates: np.ndarray, leak: float) -> Factors:
+    """At each jump the chance `leak` is lost, so that no pivot is 0."""
+    rows = np.zeros((2, plan.factor_size))
+    factors = Factors(plan, rows[0], np.zeros(rates.shape[1]), rows[1])
+    _factorize(factors, np.zeros(plan.work_size), rates.copy(), leak * rates.sum(0))
+    return factors
+
+
+def _fronts(code: Code, plan: Plan, backwards: bool = False) -> Iterator[tuple[Front, Array]]:
+    """A loop over the fronts, each with its states."""
+    count, fields = plan.front_count, len(Front._fields)
+    for index in code.range(count - 1, -1, -1) if backwards else code.range(0, count):
+        front = Front(*(plan.fronts[index * fields + k] for k in range(fields)))
+        yield front, plan.members.after(front.members)
+
+
+def _border(code: Code, plan: Plan, front: Front) -> Iterator[tuple[Number, Number]]:
+    """A loop over the entries that a front shares with its parent, as places in the workspace."""
+    there = plan.in_parent.after(front.members)
+    for i in code.range(front.pivots, front.size + 1):
+        own, above = front.work + i * front.width, front.parent_work + there[i] * front.parent_width
+        for j in code.range(front.pivots, front.size + 1):
+            yield own + j, above + there[j]
+
+
+def _assembled(
+    code: Code, plan: Plan, work: Array, entries: Array
+) -> Iterator[tuple[Front, Array, Array]]:
+    """`_fronts`, each also with its matrix. What the loop leaves of that goes to the parent."""
+    for front, states in _fronts(code, plan):
+        matrix = work.after(front.work)
+        for edge in code.range(front.first_edge, front.last_edge):
+            matrix[plan.places[edge]] += entries[plan.edges[edge]]
+        yield front, states, matrix
+        for own, above in _border(code, plan, front):
+            work[above] += work[own]
+        for j in code.range(0, (front.size + 1) * front.width, LANES):
+            matrix.vectors[j] = 0.0
+
+
+def _add_rows(code: Code, front: Front, row: Array, first: Number, terms: list[tuple]) -> None:
+    """Adds weight * other for each of `terms`, from the vector that holds the column `first`."""
+    for j in code.range(first // LANES * LANES, front.width, LANES):
+        total = row.vectors[j]
+        for weight, other in terms:
+            total = total.plus_product(weight, other.vectors[j])
+        row.vectors[j] = total
+
+
+@native
+def _factorize(code: Code, factors: Factors, work: Array, rates: Array, losses: Array) -> None:
+    for front, states, matrix in _assembled(code, factors.plan, work, rates):
+        onward, inward = factors.onward.after(front.factors), factors.inward.after(front.factors)
+        for first in code.range(0, front.pivots, LANES):  # a few pivots share a pass over the rows
+            for i in code.range(first, front.size):
+                row, done = matrix.after(i * front.width), i.at_most(front.pivots)
+                terms: list[tuple[Number, Array]] = []
+                for pivot in (first + k for k in range(LANES)):
+                    rate = row[pivot]
+                    for earlier, chances in terms:
+                        rate = rate.plus_product(earlier, chances[pivot])
+                    rate = (pivot < done).choose(rate, 0.0)
+                    inward[pivot * front.width + i] = rate * factors.stays[states[pivot.at_most(i)]]
+                    terms.append((rate, onward.after(pivot * front.width)))
+                with code.only_if(sum((rate for rate, _ in terms), 0.0) > 0.0):
+                    _add_rows(code, front, row, first, terms)
+                with code.only_if(i < (first + LANES).at_most(front.pivots)):
+                    row[front.size] += losses[states[i]]
+                    leaving = code.variable(0.0)
+                    for j in code.range(i + 1, front.size + 1):
+                        leaving[0] += row[j]
+                    factors.stays[states[i]] = stay = 1.0 / leaving[0]
+                    for j in code.range(i + 1, front.size + 1):
+                        onward[i * front.width + j] = row[j] * stay
+
+
+def _forwards(code: Code, plan: Plan, lower: Array, x: Array) -> None:
+    for front, states in _fronts(code, plan):
+        for i in code.range(0, front.pivots):
+            row, here = lower.after(front.factors + i * front.width), x[states[i]]
+            for j in code.range(i + 1, front.size):
+                x[states[j]] = x[states[j]].plus_product(row[j], here)
+
+
+def _backwards(code: Code, plan: Plan, stays: Array, upper: Array, x: Array) -> None:
+    for front, states in _fronts(code, plan, backwards=True):
+        for i in code.range(front.pivots - 1, -1, -1):
+            row = upper.after(front.factors + i * front.width)
+            total = code.variable(x[states[i]] * stays[states[i]])
+            for j in code.range(front.size - 1, i, -1):
+                total[0] = total[0].plus_product(row[j], x[states[j]])
+            x[states[i]] = total[0]
+
+
+@native
+def _substitute(code: Code, plan: Plan, lower: Array, stays: Array, upper: Array, x: Array) -> None:
+    _forwards(code, plan, lower, x)
+    _backwards(code, plan, stays, upper, x)
+
+
+@native
+def _with_flows(code: Code, factors: Factors, work: Array, flows: Array, x: Array) -> None:
+    """A flow out of an eliminated state becomes flows out of those that follow it."""
+    for front, states, matrix in _assembled(code, factors.plan, work, flows):
+        for i in code.range(0, front.pivots):
+            row = matrix.after(i * front.width)
+            row[front.size] -= x[states[i]]
+            gained = code.variable(0.0)
+            for j in code.range(i + 1, front.size + 1):
+                row[j] -= matrix[j * front.width + i]
+                gained[0] -= row[j]
+            x[states[i]] = gained[0]
+            for j in code.range(i + 1, front.size + 1):
+                chance = factors.onward[front.factors + i * front.width + j]
+                with code.only_if(chance > 0.0):
+                    _add_rows(code, front, matrix.after(j * front.width), i, [(chance, row)])
+    _backwards(code, factors.plan, factors.stays, factors.inward, x)
+
+
+@native
+def _with_gains(code: Code, factors: Factors, work: Array, gains: Array, x: Array) -> None:
+    """Each front's matrix gets x[row] - x[column], without subtracting one from the other."""
+    plan = factors.plan
+    _forwards(code, plan, factors.inward, x)
+    for front, states in _fronts(code, plan, backwards=True):
+        matrix = work.after(front.work)
+        for own, above in _border(code, plan, front):
+            work[own] = work[above]
+        for i in code.range(front.pivots - 1, -1, -1):
+            row, earned = matrix.after(i * front.width), x[states[i]] * factors.stays[states[i]]
+            for j in code.range(0, front.width, LANES):
+                row.vectors[j] = earned
+            for j in code.range(i + 1, front.size + 1):
+                chance = factors.onward[front.factors + i * front.width + j]
+                with code.only_if(chance > 0.0):
+                    _add_rows(code, front, row, i, [(chance, matrix.after(j * front.width))])
+            for j in code.range(i + 1, front.size + 1):
+                matrix[j * front.width + i] = -row[j]
+            row[i], x[states[i]] = 0.0, row[front.size]
+        for edge in code.range(front.first_edge, front.last_edge):
+            gains[plan.edges[edge]] = -matrix[plan.places[edge]]
