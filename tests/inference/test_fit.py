@@ -154,6 +154,26 @@ def test_errors_allow_for_cells_that_are_not_gaussian():
 
 
 @pytest.mark.slow
+def test_an_input_and_a_pytree_are_fitted_as_by_linear_regression():
+    def drift(x, p, t):
+        return 9 + p["w"]["slope"] * t + p["w"]["bend"][0] * t**2
+
+    start = {"u": js.Steps({0: 1.0, 1: 1.0}), "w": {"bend": np.zeros(1), "slope": 0.5}}
+    net = js.Network(["0 -> X @ u", js.Reaction("0 -> X", propensity=drift)], start)
+    t = np.linspace(0.1, 2, 20)
+    design = np.stack([np.minimum(t, 1), np.maximum(t - 1, 0), t**3 / 3, t**2 / 2], 1)
+    x = design @ [3, 8, 1, -2] + np.random.default_rng(0).normal(0, 0.01, 20)
+    course = js.TimeCourse({"t": t, "X": 9 * t + x}, "t", "X", js.Normal(0.01))
+    found = js.fit(net, course, ["u", "w"], "ode")
+    assert found.free == ("u[0]", "u[1]", "w[0]", "w[1]")
+    errors = 0.01 * np.diag(np.linalg.inv(design.T @ design)) ** 0.5
+    np.testing.assert_allclose(list(found.standard_errors.values()), errors, 1e-2)
+    for params in (found.params, found.network.params):
+        fitted = np.r_[params["u"].values, params["w"]["bend"], params["w"]["slope"]]
+        assert np.abs((fitted - np.linalg.lstsq(design, x)[0]) / errors).max() < 0.05
+
+
+@pytest.mark.slow
 def test_fit_by_particles():
     counts = np.random.default_rng(0).poisson(10 * (1 - np.exp(-1)), 30)
     data = js.Snapshots({"t": np.ones(30), "X": counts}, "t", "X")

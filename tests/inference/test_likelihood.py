@@ -8,7 +8,6 @@ from expectations import assert_mean
 from scipy import linalg, stats
 
 import jaxsim as js
-from jaxsim.inference.fitting.likelihood import Likelihood
 
 NET = js.models.birth_death(k=8.0, gamma=0.5)
 BOUNDS = {"X": (0, 63)}
@@ -42,6 +41,23 @@ def test_snapshots_of_a_poisson_process():
     assert js.log_likelihood(NET, cells, bounds=BOUNDS) == pytest.approx(exact, abs=1e-7)
     assert js.log_likelihood(NET, cells, via="ode") == pytest.approx(exact, abs=1e-6)
     assert js.log_likelihood(NET, cells, via="moments") == pytest.approx(gaussian, abs=1e-6)
+
+
+def test_a_later_call_keeps_nothing_that_has_changed():
+    cells, seen = js.Snapshots(CELLS, time="t", columns="X"), CELLS.dropna()
+    bounds = dict(BOUNDS)
+    for net, params, t0, k in [
+        (NET, {"k": 5.0}, 0.0, 5.0),
+        (NET, None, 0.0, 8.0),
+        (NET.replace(params={"k": 6.0}), None, 0.0, 6.0),
+        (NET, None, 0.5, 8.0),
+    ]:
+        exact = stats.poisson.logpmf(seen.X, mean_at(seen.t - t0, k)).sum()
+        found = js.log_likelihood(net, cells, params, bounds=bounds, t0=t0)
+        assert found == pytest.approx(exact, abs=1e-7)
+    bounds["X"] = (0, 16)
+    with pytest.raises(js.ModelError, match="outside"):
+        js.log_likelihood(NET, cells, bounds=bounds, t0=0.5)
 
 
 @pytest.mark.slow
@@ -110,8 +126,11 @@ def test_conditions_that_set_initial_counts():
     net = js.Network("A -> 0 @ 1", {"n": 1.0}, {"A": "2*n"})
     table = {"t": [1, 1], "n": [2, 5], "A": [1, 6]}
     cells = js.Snapshots(table, time="t", columns="A", conditions={"n": "n"})
-    exact = stats.binom.logpmf([1, 6], [4, 10], np.exp(-1)).sum()
-    assert js.log_likelihood(net, cells) == pytest.approx(exact, abs=1e-7)
+    exact = stats.binom.logpmf([1, 6], [4, 10], np.exp(-1))
+    assert js.log_likelihood(net, cells) == pytest.approx(exact.sum(), abs=1e-7)
+    for n, count, own in zip(table["n"], table["A"], exact, strict=True):
+        cell = js.Snapshots({"t": [1], "A": [count]}, "t", "A")
+        assert js.log_likelihood(net, cell, {"n": n}) == pytest.approx(own, abs=1e-7)
 
 
 @pytest.mark.parametrize(
@@ -164,9 +183,10 @@ def test_time_course_by_the_kalman_filter():
 
 
 def estimates(data, count, **options):
-    likelihood = Likelihood(NET, data, via="particles", **options)
-    keys = jax.random.split(jax.random.key(1), count)
-    return np.asarray(jax.vmap(lambda key: likelihood(likelihood.start, key))(keys))
+    def estimate(key):
+        return js.log_likelihood(NET, data, via="particles", seed=key, **options)
+
+    return np.asarray(jax.vmap(estimate)(jax.random.split(jax.random.key(1), count)))
 
 
 def test_particle_likelihood_of_a_time_course_is_unbiased():
@@ -180,16 +200,9 @@ def test_particle_likelihood_of_snapshots_is_unbiased(noise):
     cells = js.Snapshots(CELLS, time="t", columns="X", noise=noise)
     start = js.Stationary(params={"k": 1.0})
     exact = js.log_likelihood(NET, cells, initial=start)
-    assert_mean(np.exp(estimates(cells, 4000, particles=12, initial=start) - exact), 1.0)
-
-
-def test_simulated_tables_are_like_the_data():
-    table = pd.DataFrame({"t": np.tile([4.0, 1.0], 3000), "X": 1})
-    likelihood = Likelihood(NET, js.Snapshots(table, "t", "X"), ["k"], "particles")
-    (drawn,) = likelihood.simulate(np.array([3.0]), 0)
-    for own, t in ((drawn[::2], 4.0), (drawn[1::2], 1.0)):
-        assert_mean(own, mean_at(t, 3.0))
-        assert_mean((own - mean_at(t, 3.0)) ** 2, mean_at(t, 3.0))
+    assert_mean(
+        np.exp(estimates(cells, 4000, particles=12, initial=start, bounds=BOUNDS) - exact), 1.0
+    )
 
 
 @pytest.mark.parametrize(

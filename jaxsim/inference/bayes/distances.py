@@ -9,10 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxsim.errors import ModelError, suggest
-from jaxsim.inference.fitting.data import Measurements, numbered
+from jaxsim.inference.likelihood.measurements import Measurements, numbered
 from jaxsim.network.functions import Value
 
 _MOST_STRETCHES = 24  # that a long time course is averaged over
+_ALIKE = 2.0  # times the distance of the nearest tenth
 
 
 def _averages(columns: np.ndarray, groups: np.ndarray) -> np.ndarray:
@@ -85,6 +86,21 @@ def regression(inputs: np.ndarray, outputs: np.ndarray, weights: Any = None) -> 
     gram = weighted @ design + 1e-6 * len(design) * np.eye(len(scales))
     targets = outputs - np.average(outputs, 0, weights)
     return np.linalg.solve(gram, weighted @ targets) / scales[:, None]
+
+
+def like_the_data(gaps: np.ndarray, least: int) -> np.ndarray:
+    """The indices of all simulations but those of another kind than the data, and `least` at least.
+
+    An outbreak that dies out predicts middling parameters, and so by its learnt summaries can pass
+    for one that did not. Its features are much further from the data than those of the nearest.
+    """
+    near = np.arange(len(gaps))
+    for _ in range(2):
+        scales = np.abs(gaps[near]).mean(0) + 1e-3 * np.abs(gaps).mean(0)
+        lengths = np.linalg.norm(gaps / np.where(scales > 0, scales, 1.0), axis=1)
+        reach = max(_ALIKE * np.quantile(lengths, 0.1), np.sort(lengths)[:least][-1])
+        near = np.flatnonzero(lengths <= reach)
+    return near
 
 
 def learnt_offsets(points: np.ndarray, gaps: np.ndarray) -> np.ndarray:

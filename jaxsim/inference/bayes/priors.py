@@ -54,9 +54,11 @@ class Uniform(_Between):
     """
 
     def log_prob(self, value: Value) -> Value:
+        """The log of the density."""
         return self._within(value, -array_module(self.low).log(self.high - self.low))
 
     def icdf(self, share: Value) -> Value:
+        """The value below which this share of the prior lies."""
         return self.low + share * (self.high - self.low)
 
 
@@ -73,12 +75,14 @@ class LogUniform(_Between):
             raise ModelError(f"LogUniform needs a positive low, not {low!r}. Or use js.Uniform.")
 
     def log_prob(self, value: Value) -> Value:
+        """The log of the density."""
         xp = array_module(value, self.low)
         return self._within(
             value, -xp.log(xp.maximum(value, self.low) * xp.log(self.high / self.low))
         )
 
     def icdf(self, share: Value) -> Value:
+        """The value below which this share of the prior lies."""
         return self.low * (self.high / self.low) ** share
 
 

@@ -83,10 +83,12 @@ class ApproximatePosterior(_Parameters):
 
     @property
     def n(self) -> int:
+        """The number of draws."""
         return self.samples.shape[1]
 
     @property
     def tolerance(self) -> float:
+        """That of the last generation."""
         return float(self.tolerances[-1])
 
     def _heading(self) -> str:

@@ -1,10 +1,19 @@
-"""From a table of measurements to a likelihood, and to parameters with error bars."""
+"""Maximum-likelihood values with error bars.
 
-from jaxsim.inference.fitting.data import Snapshots, TimeCourse
-from jaxsim.inference.fitting.estimation import fit
-from jaxsim.inference.fitting.likelihood import log_likelihood
-from jaxsim.inference.fitting.noise import NegativeBinomial, Normal, Poisson
+`fit` minimises a `Loss` in the `Coordinates` of the free values, by `gradient_search` or, where
+the likelihood is only estimated, by `particle_search`. The `hessian` there gives the `uncertainty`.
+"""
+
+from jaxsim.inference.fitting.fit import fit
 from jaxsim.inference.fitting.result import Fit
+from jaxsim.inference.likelihood import (
+    NegativeBinomial,
+    Normal,
+    Poisson,
+    Snapshots,
+    TimeCourse,
+    log_likelihood,
+)
 
 __all__ = [
     "Fit",

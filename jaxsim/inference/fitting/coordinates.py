@@ -1,15 +1,18 @@
 """The space that a fit searches: logs of positive values, and the others in their own units."""
 
 import dataclasses
+import functools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any, Self
 
 import jax
 import numpy as np
 
 from jaxsim.errors import ModelError, suggest
+from jaxsim.inference.likelihood.likelihood import Likelihood
 from jaxsim.network.functions import Value, array_module
+from jaxsim.network.inputs import Input
 from jaxsim.network.network import named
 
 _FARTHEST = 200.0  # in the log, which keeps squares of values finite
@@ -18,10 +21,8 @@ _FARTHEST = 200.0  # in the log, which keeps squares of values finite
 def _limits_of(name: str, ends: Any) -> tuple[float, float]:
     try:
         low, high = ends
-        low, high = (
-            float(-math.inf if low is None else low),
-            float(math.inf if high is None else high),
-        )
+        low = -math.inf if low is None else float(low)
+        high = math.inf if high is None else float(high)
     except (TypeError, ValueError):
         low = high = math.nan
     if not low < high:
@@ -39,19 +40,26 @@ class Coordinates:
     limits: np.ndarray  # (2, values), on the natural scale
 
     @classmethod
-    def of(cls, names: Sequence[str], start: np.ndarray, limits: Mapping[str, Any] | None) -> Self:
-        """A value stays positive if it starts so, unless its lower limit is negative."""
-        ends = np.tile([[-np.inf], [np.inf]], len(names))
+    def of(cls, likelihood: Likelihood, limits: Mapping[str, Any] | None) -> Self:
+        """A value stays positive if it starts so, unless its lower limit is negative.
+
+        The entries of a pytree, such as a neural network's weights, are taken to have any sign.
+        """
+        start, extras = likelihood.start, likelihood.network.extras
+        places = {name: slice(first, end) for name, first, end in likelihood.slots}
+        ends, is_weight = np.tile([[-np.inf], [np.inf]], len(start)), np.zeros(len(start), bool)
         for name, own in named(limits, "limits").items():
-            if name not in names:
+            if name not in places:
                 raise ModelError(
-                    f"limits= names {name!r}, which is not free. {suggest(name, names)}"
+                    f"limits= names {name!r}, which is not free. {suggest(name, places)}"
                 )
-            ends[:, names.index(name)] = _limits_of(name, own)
+            ends[:, places[name]] = np.array(_limits_of(name, own))[:, None]
+        for name in places.keys() & extras.keys():
+            is_weight[places[name]] = not isinstance(extras[name], Input)
         start = np.clip(start, *ends)
-        is_log = (start > 0) & ((ends[0] >= 0) | np.isinf(ends[0]))
+        is_log = (start > 0) & ((ends[0] >= 0) | np.isinf(ends[0]) & ~is_weight)
         span = np.where(np.isfinite(ends).all(0), (ends[1] - ends[0]) / 10, 1.0)
-        return cls(is_log, np.where(start != 0, np.abs(start), span), ends)
+        return cls(is_log, np.where((start != 0) & ~is_weight, np.abs(start), span), ends)
 
     def encode(self, values: np.ndarray) -> np.ndarray:
         """The nearest point within the limits."""
@@ -68,8 +76,9 @@ class Coordinates:
         """Of each value along its coordinate."""
         return np.where(self.is_log, self.decode(point), self.units)
 
-    @property
+    @functools.cached_property
     def box(self) -> np.ndarray:
+        """The limits, in these coordinates."""
         return np.stack([self.encode(ends) for ends in self.limits])
 
     def clip(self, point: Value) -> Value:

@@ -8,8 +8,8 @@ import jax
 import numpy as np
 
 from jaxsim.errors import ModelError
-from jaxsim.inference.fitting.data import Measurements
-from jaxsim.inference.fitting.likelihood import Likelihood
+from jaxsim.inference.likelihood.likelihood import Likelihood
+from jaxsim.inference.likelihood.measurements import Measurements
 from jaxsim.results import plots
 
 _MOST_PANELS, _COLUMNS, _BARS, _MOST_SERIES = 24, 4, 40, 10
@@ -42,7 +42,7 @@ class _View(NamedTuple):
 def _views(likelihood: Likelihood, in_time: bool) -> Iterator[_View]:
     paths, noise = jax.random.split(jax.random.key(0))
     for part in likelihood.parts:
-        experiment, table, positions, numbers, _ = part.placed
+        experiment, table, positions, numbers, *_ = part
         groups: dict[str, Any] = {}  # replicates share a prediction
         for number, series in enumerate(experiment.series(likelihood.start)):
             rows = positions[numbers == number]
@@ -53,20 +53,11 @@ def _views(likelihood: Likelihood, in_time: bool) -> Iterator[_View]:
             is_course = table.followed or (in_time and len(times) > 1)
             times = np.linspace(series.t0, times[-1], _TIMES) if is_course else times
             cells = _CELLS // (10 if likelihood.is_random else 1)
-            read = part.route.draws(series, times, _PATHS if is_course else cells, paths)
+            read = series.route.draws(series, times, _PATHS if is_course else cells, paths)
             draws = np.asarray(series.noisy(noise, read))
             for column, name in enumerate(table.names):
-                means = np.asarray(read(name)).mean(0)
-                yield _View(
-                    table,
-                    column,
-                    condition,
-                    np.array(rows),
-                    is_course,
-                    times,
-                    draws[..., column],
-                    means,
-                )
+                model = times, draws[..., column], np.asarray(read(name)).mean(0)
+                yield _View(table, column, condition, np.array(rows), is_course, *model)
 
 
 def _course(ax: Any, view: _View, number: int) -> None:

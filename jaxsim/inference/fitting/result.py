@@ -5,19 +5,15 @@ import math
 from statistics import NormalDist
 from typing import TYPE_CHECKING, Any
 
-import jax
 import numpy as np
 
 from jaxsim.errors import ModelError, abridge
 from jaxsim.inference.fitting import plots
-from jaxsim.inference.fitting.bounds import hull
-from jaxsim.inference.fitting.curvature import Summit
-from jaxsim.inference.fitting.data import Measurements, as_tables
-from jaxsim.inference.fitting.likelihood import Likelihood
-from jaxsim.inference.fitting.objective import Objective
-from jaxsim.inference.fitting.routing import SEARCH
+from jaxsim.inference.likelihood.free import name_of, slots_of, unpacked
+from jaxsim.inference.likelihood.likelihood import SEARCH_DEFAULTS, Likelihood
+from jaxsim.inference.likelihood.measurements import Measurements, as_tables
 from jaxsim.network.functions import Value
-from jaxsim.results.result import Origin, Outcome, Sweep, record, static
+from jaxsim.results.result import Origin, Outcome, record, static
 
 if TYPE_CHECKING:
     import pandas
@@ -28,12 +24,13 @@ _ENTANGLED = 0.98  # a correlation at which either error is 5 times what it woul
 
 @record
 class Fit(Outcome):
-    """Maximum-likelihood values. `network` is the model with them in place."""
+    """Maximum-likelihood values. `network` is the model with them in place.
+
+    `free` labels each number that was fitted. Those of an input or a pytree are "w[0]", "w[1]", ...
+    """
 
     values: Value
-    covariance: (
-        Value  # in the order of `free`; NaN for a value that is unidentifiable or at a limit
-    )
+    covariance: Value  # in the order of `free`; NaN for what is unidentifiable or at a limit
     log_likelihood: Value
     starts: Value  # the log-likelihood at which each search ended
     initial: Any
@@ -48,11 +45,15 @@ class Fit(Outcome):
 
     @property
     def via(self) -> str:
+        """The route to the likelihood."""
         return self.origin.method
 
     @property
-    def params(self) -> dict[str, float]:
-        return dict(zip(self.free, np.asarray(self.values).tolist(), strict=True))
+    def params(self) -> dict[str, Any]:
+        """The fitted values, with an input or a pytree in its own form."""
+        slots = slots_of(self.network, dict.fromkeys(map(name_of, self.free)))
+        found = unpacked(self.network, slots, np.asarray(self.values))
+        return {name: x if name in self.network.extras else float(x) for name, x in found.items()}
 
     @property
     def unidentifiable(self) -> tuple[str, ...]:
@@ -67,6 +68,7 @@ class Fit(Outcome):
 
     @property
     def at_limits(self) -> tuple[str, ...]:
+        """The free names that a limit holds."""
         return tuple(name for name, error in self.standard_errors.items() if math.isnan(error))
 
     @property
@@ -87,10 +89,12 @@ class Fit(Outcome):
 
     @property
     def aic(self) -> float:
+        """Akaike's information criterion. Of two fits to the same data, the lower is better."""
         return 2 * len(self.free) - 2 * float(self.log_likelihood)
 
     @property
     def bic(self) -> float:
+        """The Bayesian information criterion, which charges more for a value than `aic`."""
         return len(self.free) * math.log(self.observations) - 2 * float(self.log_likelihood)
 
     def intervals(self, level: float = 0.95) -> dict[str, tuple[float, float]]:
@@ -135,11 +139,13 @@ class Fit(Outcome):
         """
         tables = self.data if data is None else as_tables(data)
         options = {"initial": self.initial, "t0": self.origin.t0}
-        effort = SEARCH._replace(max_work=1e12, trusts_start=data is not None)
-        likelihood = Likelihood(self.network, tables, via=self.via, effort=effort, **options)
+        defaults = SEARCH_DEFAULTS | {"max_work": 1e12}
+        likelihood = Likelihood(self.network, tables, (), self.via, None, options, defaults)
+        likelihood.find_bounds(likelihood.start, for_model=data is not None)
         return plots.over_data(likelihood, ax)
 
     def to_xarray(self) -> "xarray.Dataset":
+        """The estimates, errors and 95% intervals, along the dimension `parameter`."""
         low, high = np.array(list(self.intervals().values())).T
         errors = list(self.standard_errors.values())
         columns = {"estimate": self.values, "standard_error": errors, "low": low, "high": high}
@@ -158,8 +164,9 @@ class Fit(Outcome):
         )
 
     def __repr__(self) -> str:
-        errors, width = self.standard_errors, max(map(len, self.free))
-        rows = [f"{n:{width}} = {x:.5g} ± {errors[n]:.2g}" for n, x in self.params.items()]
+        width = max(map(len, self.free))
+        columns = zip(self.free, self.values, self.standard_errors.values(), strict=True)
+        rows = [f"{name:{width}} = {x:.5g} ± {error:.2g}" for name, x, error in columns]
         return "\n  ".join([self._heading(), *rows, *self.notes])
 
     def _repr_html_(self) -> str:
@@ -167,35 +174,8 @@ class Fit(Outcome):
         rows = "".join(
             f"<tr><th>{html.escape(name)}</th><td>{value:.5g}</td><td>{errors[name]:.2g}</td>"
             f"<td>{intervals[name][0]:.3g} to {intervals[name][1]:.3g}</td></tr>"
-            for name, value in self.params.items()
+            for name, value in zip(self.free, self.values, strict=True)
         )
         head = "<tr><th></th><th>estimate</th><th>standard error</th><th>95% interval</th></tr>"
         notes = "".join(f"<div>{html.escape(note)}</div>" for note in self.notes)
         return f"<b>{html.escape(self._heading())}</b><table>{head}{rows}</table>{notes}"
-
-
-def assembled(objective: Objective, summit: Summit, losses: list[float], key: Value) -> Fit:
-    likelihood, coordinates = objective.likelihood, objective.coordinates
-    free, slopes = likelihood.free, coordinates.slopes(summit.point)
-    values = np.clip(coordinates.decode(summit.point), *coordinates.limits)
-    for ends, limits in zip(coordinates.box, coordinates.limits, strict=True):
-        values = np.where((summit.point == ends) & np.isfinite(limits), limits, values)
-    network = likelihood.network.with_values(dict(zip(free, values, strict=True)))
-    bounds = hull(*(dict(part.master.bounds) for part in likelihood.parts if part.master))
-    engine = "lockstep" if likelihood.is_random else "xla"
-    words = np.asarray(jax.random.key_data(key))
-    return Fit(
-        values=values,
-        covariance=summit.errors.covariance * np.outer(slopes, slopes),
-        log_likelihood=np.float64(-summit.loss),
-        starts=-np.array(losses),
-        initial=likelihood.initial,
-        origin=Origin(network, Sweep((), ()), likelihood.t0, words, likelihood.via, engine),
-        free=free,
-        logarithmic=tuple(coordinates.is_log.tolist()),
-        confounded=tuple(tuple(free[i] for i in group) for group in summit.errors.groups),
-        converged=summit.converged,
-        evaluations=objective.evaluations,
-        data=likelihood.tables,
-        used_bounds=tuple((name, (int(low), int(high))) for name, (low, high) in bounds.items()),
-    )

@@ -1,5 +1,7 @@
 """Posteriors against those that conjugacy or a grid gives exactly."""
 
+import itertools
+
 import numpy as np
 import pytest
 from expectations import SIGMAS
@@ -93,6 +95,23 @@ def test_abc_that_matches_a_sufficient_count_is_exact(distance):
     found = js.abc(BIRTHS, COURSE, {"k": js.Uniform(0, 10)}, seed=0, distance=distance)
     assert found.tolerance == 0
     assert_law(found, "k", stats.gamma(12, scale=1 / 6))
+
+
+@pytest.mark.slow
+def test_abc_does_not_take_lines_that_died_out_for_the_data():
+    """Half of all lines die out, and their features predict a middling rate."""
+    net = js.Network("X -> 2 X @ k\nX -> 0 @ 1", {"k": 1.0}, {"X": 1})
+    line = js.TimeCourse({"t": [1, 2, 3, 4], "X": [4, 11, 27, 80]}, "t", "X")
+    found = js.abc(net, line, {"k": js.Uniform(0.1, 2.6)}, seed=0, n=500)
+    grid = np.linspace(0.1, 2.6, 500)
+    k = (grid[1:] + grid[:-1]) / 2
+    # Kendall's law: a line is lost with the chance a, and is otherwise geometric.
+    a, density = np.expm1(k - 1) / (k * np.exp(k - 1) - 1), 1.0
+    for before, after in itertools.pairwise([1, 4, 11, 27, 80]):
+        alive = np.arange(1, before + 1)[:, None]
+        grown = stats.nbinom.pmf(after - alive, alive, 1 - k * a)
+        density *= (stats.binom.pmf(alive, before, 1 - a) * grown).sum(0)
+    assert_law(found, "k", stats.rv_histogram((density, grid), density=False))
 
 
 @pytest.mark.slow

@@ -2,16 +2,16 @@
 
 import dataclasses
 import math
+from collections.abc import Mapping
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxsim import master
-from jaxsim.inference.fitting.even_steps import evolve_evenly
-from jaxsim.inference.fitting.experiment import Experiment, Read
-from jaxsim.inference.fitting.route import Route, Terms, log_or_impossible, softened
+from jaxsim.inference.likelihood.even_steps import evolve_evenly
+from jaxsim.inference.likelihood.experiment import Experiment, Read, padded_size
+from jaxsim.inference.likelihood.route import Route, Terms
 from jaxsim.master.equilibrium import settle
 from jaxsim.master.problem import Problem
 from jaxsim.master.study import Point, Study, described
@@ -22,28 +22,33 @@ from jaxsim.results import Distribution
 from jaxsim.results.distribution import drawn
 from jaxsim.results.result import MAX_BINS
 
-Bounds = tuple[tuple[str, tuple[int, int]], ...]
 _WEIGHTS_AT_ONCE = 2**20
 
 
 @dataclasses.dataclass(frozen=True)
 class Master(Route):
-    bounds: Bounds
     tol: float
     max_states: float
-    sizes: tuple[int, ...]  # of a histogram that holds every measured count
-    steps: int | None = None  # from each time to the next, in place of adaptive ones
+    sizes: tuple[int, ...] = ()  # of a histogram that holds every measured count
+    steps: int | None = None
+    options = ("tol", "max_states", "max_work")
     counts_molecules = True
 
-    def _study(self, network: Network, t0: Value, start: Any = None) -> Study:
+    @classmethod
+    def attached(cls, experiment: Experiment, options: Mapping[str, Any]) -> Experiment:
+        tops = np.nan_to_num(experiment.rows.values).max((0, 1), initial=0)
+        sizes = tuple(padded_size(int(top) + 1, 256 if len(tops) == 1 else 16) for top in tops)
+        return experiment.replace(route=cls(options["tol"], options["max_states"], sizes))
+
+    def _study(self, series: Experiment, network: Network, start: Any = None) -> Study:
         options = {"on_failure": "flag", "max_states": self.max_states, "initial": start}
-        return Study(network, options, t0=t0, tol=self.tol, bounds=dict(self.bounds))
+        return Study(network, options, t0=series.t0, tol=self.tol, bounds=dict(series.bounds))
 
     def start(self, series: Experiment) -> tuple[Distribution | None, Value]:
         """The law at t0, and its leaks."""
-        if not isinstance(series.start, master.Stationary):
+        if not series.starts_at_rest:
             return series.start, np.zeros(2 * len(series.network.species))
-        study = self._study(series.resting_model(), series.t0)
+        study = self._study(series, series.resting_model())
         found = study.each(lambda p: _with_leaks(p, settle(p), series.network.values))
         leaks = found.pop("leaks")
         return Distribution(times=None, origin=study.origin(series.t0), **found), leaks
@@ -51,7 +56,7 @@ class Master(Route):
     def _solved(self, series: Experiment, times: Value, revise: Any) -> tuple[Distribution, Value]:
         """The distribution at `times`, and the leaks."""
         start, leaks = self.start(series)
-        if isinstance(series.start, master.Stationary) and series.is_instant and revise is None:
+        if series.starts_at_rest and series.is_instant and revise is None:
             assert start is not None
             rows = {"probabilities": start.probabilities, "values": series.network.values}
             rows = {name: jnp.tile(row, (len(times), 1)) for name, row in rows.items()}
@@ -64,12 +69,12 @@ class Master(Route):
                 course = evolve_evenly(problem, times, series.t0, self.steps, revise)
             return _with_leaks(problem, course, course.values)
 
-        study = self._study(series.network, series.t0, start)
+        study = self._study(series, series.network, start)
         found = study.each(in_time)
         leaks = leaks + found.pop("leaks")
         return Distribution(times=times, origin=study.origin(series.t0), **found), leaks
 
-    def terms(self, series: Experiment, key: Value, floor: Value) -> Terms:
+    def terms(self, series: Experiment, key: Value, floor: Value | None) -> Terms:
         rows = series.rows
         revise = jax.tree_util.Partial(_revised, series, floor) if series.followed else None
         law, leaks = self._solved(series, rows.times, revise)
@@ -77,8 +82,8 @@ class Master(Route):
             logs = _counted(series, law, self.sizes)
         else:
             logs = _weighed(series, law)
-        means = [_mean(series, law, name)[rows.at] for name in series.names]
-        logs = softened(logs, floor, rows.values, means)
+        if floor is not None:
+            logs = _floored(series, law, logs, floor)
         return Terms(jnp.where(jnp.isfinite(law.error).all(), logs, np.nan), leaks)
 
     def draws(self, series: Experiment, times: Value, n: int, key: Value) -> Read:
@@ -107,6 +112,20 @@ def _mean(series: Experiment, law: Distribution, name: str) -> Value:
     return (p * amount).sum(-1) + (1 - p.sum(-1)) * amount.max(-1)
 
 
+def _floored(series: Experiment, law: Distribution, logs: Value, floor: Value) -> Value:
+    """Mixes in a broad law about the model's means, which draws them to rows out of its reach."""
+    measured, seen = series.rows.values, ~jnp.isnan(series.rows.values)
+    means = jnp.stack([_mean(series, law, name)[series.rows.at] for name in series.names], -1)
+    gaps = jnp.arcsinh(jnp.where(seen, measured, 0.0)) - jnp.arcsinh(means)
+    return jnp.logaddexp(logs, jnp.log(floor) - jnp.where(seen, gaps**2, 0.0).sum(-1))
+
+
+def _log(probability: Value) -> Value:
+    """A log whose gradient stays finite at 0."""
+    some = ~(probability <= 0)
+    return jnp.where(some, jnp.log(jnp.where(some, probability, 1.0)), -np.inf)
+
+
 def _counted(series: Experiment, law: Distribution, sizes: tuple[int, ...]) -> Value:
     """Looks each row up in a histogram. An axis ends in its total, for missing values."""
     every, p = np.arange(len(law.times)), law.probabilities
@@ -120,7 +139,7 @@ def _counted(series: Experiment, law: Distribution, sizes: tuple[int, ...]) -> V
     for axis in range(1, table.ndim):
         table = table.at[*[slice(None)] * axis, -1].set(table.sum(axis))
     places = jnp.nan_to_num(series.rows.values, nan=-1).astype(int)
-    return log_or_impossible(table[series.rows.at, *places.T])
+    return _log(table[series.rows.at, *places.T])
 
 
 def _reweighted(p: Value, log_weights: Value) -> tuple[Value, Value]:
@@ -139,7 +158,7 @@ def _weighed(series: Experiment, law: Distribution) -> Value:
         at, measured = row
         log_weights = series.log_weight(measured, _amounts(series, law, at))
         weighted, scale = _reweighted(jnp.asarray(law.probabilities)[at], log_weights)
-        return log_or_impossible(weighted.sum()) + scale
+        return _log(weighted.sum()) + scale
 
     rows = series.rows
     most = max(1, _WEIGHTS_AT_ONCE // len(law.states))
@@ -149,7 +168,7 @@ def _weighed(series: Experiment, law: Distribution) -> Value:
 
 def _revised(
     series: Experiment,
-    floor: Value,
+    floor: Value | None,
     index: Value,
     counts: Value,
     live: Value,
@@ -159,6 +178,7 @@ def _revised(
 ) -> Value:
     """The distribution given one more row. What has leaked stays where it is, to be counted."""
     log_weights = series.log_weight(series.rows.values[index], series.reader(counts, values, t))
-    weighted, _ = _reweighted(jnp.where(live, p + floor / len(p), 0.0), log_weights)
+    raised = p if floor is None else p + floor / len(p)
+    weighted, _ = _reweighted(jnp.where(live, raised, 0.0), log_weights)
     total = weighted.sum()
     return jnp.where(live & (total > 0), weighted / jnp.where(total > 0, total, 1.0), p)

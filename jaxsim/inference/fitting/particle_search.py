@@ -10,8 +10,10 @@ from collections.abc import Iterator
 import jax
 import numpy as np
 
-from jaxsim.inference.fitting.curvature import Curvature, Summit, errors
-from jaxsim.inference.fitting.objective import Objective
+from jaxsim.errors import SimulationError
+from jaxsim.inference.fitting.hessian import Hessian
+from jaxsim.inference.fitting.loss import Loss
+from jaxsim.inference.fitting.uncertainty import Optimum, errors
 from jaxsim.network.functions import Value
 
 _RADIUS = 1.0  # of the cloud, in standard errors
@@ -19,27 +21,29 @@ _NEAR = 0.25  # standard errors from the quadratic's top
 _WIDEST = 1.0  # of the cloud in any direction, in the coordinates of the search
 
 
-class _Cloud:
-    def __init__(self, objective: Objective, key: Value) -> None:
-        self.objective = objective
+class _Probe:
+    """Estimates the loss at random points."""
+
+    def __init__(self, loss: Loss, key: Value) -> None:
+        self.loss = loss
         self.random = np.random.default_rng(np.asarray(jax.random.key_data(key)))
         self.keys: Iterator[Value] = (jax.random.fold_in(key, i) for i in itertools.count())
 
     def losses(self, points: np.ndarray) -> np.ndarray:
-        return np.array([self.objective(point, next(self.keys)).loss for point in points])
+        return np.array([self.loss(point, next(self.keys)).loss for point in points])
 
     def around(self, centre: np.ndarray, basis: np.ndarray, count: int) -> tuple[Value, Value]:
         half = self.random.normal(size=(count // 2, len(centre))) @ basis.T
-        points = self.objective.coordinates.clip(centre + np.concatenate([half, -half]))
+        points = self.loss.coordinates.clip(centre + np.concatenate([half, -half]))
         return points, self.losses(points)
 
 
-def _drifted(cloud: _Cloud, centre: np.ndarray, rounds: int) -> tuple[np.ndarray, np.ndarray]:
+def _drifted(probe: _Probe, centre: np.ndarray, rounds: int) -> tuple[np.ndarray, np.ndarray]:
     """Until the better half of the cloud is about equally good."""
     size = len(centre)
     covariance, count = np.eye(size), 16 + 8 * size
     for _ in range(rounds):
-        points, losses = cloud.around(centre, np.linalg.cholesky(covariance), count)
+        points, losses = probe.around(centre, np.linalg.cholesky(covariance), count)
         order = np.argsort(losses)
         best = points[[i for i in order[: count // 4] if losses[i] < np.inf]]
         if not len(best):
@@ -68,13 +72,13 @@ def _quadratic(offsets: np.ndarray, losses: np.ndarray) -> tuple[np.ndarray, np.
     return fitted[1 : 1 + size], half + half.T
 
 
-def by_surface(objective: Objective, start: np.ndarray, key: Value, rounds: int) -> Summit:
-    cloud, size = _Cloud(objective, key), len(start)
-    centre, basis = _drifted(cloud, start, rounds)
+def _search_from(loss: Loss, start: np.ndarray, key: Value, rounds: int) -> Optimum:
+    probe, size = _Probe(loss, key), len(start)
+    centre, basis = _drifted(probe, start, rounds)
     points, losses = np.zeros((0, size)), np.zeros(0)
-    curvature, calm = Curvature(np.zeros(size), np.eye(size)), 0
+    curvature, calm = Hessian(np.zeros(size), np.eye(size)), 0
     for _ in range(min(rounds, 15)):
-        new, found = cloud.around(centre, basis, 8 * (size + 1) * (size + 2))
+        new, found = probe.around(centre, basis, 8 * (size + 1) * (size + 2))
         points, losses = (
             np.vstack([points, new[found < np.inf]]),
             np.append(losses, found[found < np.inf]),
@@ -84,16 +88,33 @@ def by_surface(objective: Objective, start: np.ndarray, key: Value, rounds: int)
             continue
         inverse = np.linalg.inv(basis)
         slope, hessian = _quadratic((points - centre) @ inverse.T, losses)
-        curvature = Curvature(*np.linalg.eigh(inverse.T @ hessian @ inverse))
+        curvature = Hessian(*np.linalg.eigh(inverse.T @ hessian @ inverse))
         sizes, turn = np.linalg.eigh(hessian)
         sizes = np.maximum(sizes, 0.25)
         step = -turn @ (slope @ turn / sizes)
-        moved = objective.coordinates.clip(centre + basis @ step / max(1, np.linalg.norm(step) / 2))
+        moved = loss.coordinates.clip(centre + basis @ step / max(1, np.linalg.norm(step) / 2))
         calm = calm + 1 if abs(slope @ inverse @ (moved - centre)) < _NEAR**2 else 0
         axes, widths, _ = np.linalg.svd(basis @ turn * (_RADIUS / np.sqrt(sizes)))
         centre, basis = moved, axes * np.minimum(widths, _WIDEST)
         if calm == 3:
             break
-    estimates = -cloud.losses(np.tile(centre, (20, 1)))
+    estimates = -probe.losses(np.tile(centre, (20, 1)))
     total = np.logaddexp.reduce(estimates) - np.log(len(estimates))
-    return Summit(centre, -float(total), errors(curvature), calm == 3)
+    return Optimum(centre, -float(total), errors(curvature), calm == 3, [])
+
+
+def particle_search(loss: Loss, points: np.ndarray, key: Value, steps: int) -> Optimum:
+    """The best of the searches from `points`."""
+    likelihood, rounds = loss.likelihood, min(steps, 60)
+    keys = jax.random.split(key, len(points))
+    ends = [_search_from(loss, *pair, rounds) for pair in zip(points, keys, strict=True)]
+    best = min(ends, key=lambda end: end.loss)
+    decode = loss.coordinates.decode
+    while likelihood.has_bounds and likelihood.evaluate_widening(decode(best.point))[1]:
+        best = _search_from(loss, best.point, key, rounds)
+    if best.loss == np.inf:
+        raise SimulationError(
+            "No particle came near the data, at any point tried. Raise particles=, give the data a "
+            "noise=, or start from a fit with via='moments'."
+        )
+    return best._replace(ends=[end.loss for end in ends])

@@ -1,6 +1,7 @@
 """A Gaussian likelihood from the linear-noise approximation. A time course is Kalman-filtered."""
 
 import dataclasses
+from collections.abc import Mapping
 from typing import Any
 
 import jax
@@ -9,9 +10,9 @@ import numpy as np
 
 from jaxsim import moments
 from jaxsim.errors import ModelError
-from jaxsim.inference.fitting.experiment import Experiment, Read
-from jaxsim.inference.fitting.route import Route, Terms
-from jaxsim.master import Stationary
+from jaxsim.inference.likelihood.experiment import Experiment, Read
+from jaxsim.inference.likelihood.route import Route, Terms
+from jaxsim.inference.likelihood.via_ode import integrator
 from jaxsim.master.timing import names_read
 from jaxsim.network.expression import Symbol
 from jaxsim.network.functions import Value
@@ -23,8 +24,10 @@ _SHARPEST = 1 / (2 * np.pi)  # the variance at which a certain count has a proba
 @dataclasses.dataclass(frozen=True)
 class LinearNoise(Route):
     method: ODE
+    options = ("method",)
 
-    def completed(self, experiment: Experiment) -> Experiment:
+    @classmethod
+    def attached(cls, experiment: Experiment, options: Mapping[str, Any]) -> Experiment:
         structure = experiment.network.structure
         read = names_read(structure, map(Symbol, experiment.names_read))
         for name in read & set(structure.changing_params):
@@ -32,10 +35,10 @@ class LinearNoise(Route):
                 f"What was measured depends on {name!r}, which events change, and via='moments' "
                 "cannot follow that. Use via='master', via='particles' or via='ode'."
             )
-        return experiment
+        return experiment.replace(route=cls(integrator(options)))
 
     def _start(self, series: Experiment) -> tuple[Value, Value]:
-        if isinstance(series.start, Stationary):
+        if series.starts_at_rest:
             model = series.resting_model()
             rest = moments.linear_noise(model, integrator=self.method, on_failure="flag")
             return rest.means, rest.covariance
@@ -52,7 +55,7 @@ class LinearNoise(Route):
             series.network, mean, covariance, times, series.t0, revise, integrator=self.method
         )
 
-    def terms(self, series: Experiment, key: Value, floor: Value) -> Terms:
+    def terms(self, series: Experiment, key: Value, floor: Value | None) -> Terms:
         rows = jax.tree.map(jnp.asarray, series.rows)
 
         def revise(index: Value, mean: Value, covariance: Value, _: Value, t: Value) -> tuple:

@@ -7,7 +7,7 @@ import numpy as np
 
 from jaxsim.errors import ModelError, abridge, suggest
 from jaxsim.formats.tables import Table, read_table
-from jaxsim.inference.fitting.noise import Noise, Noiseless
+from jaxsim.inference.likelihood.noise import Noise, Noiseless
 from jaxsim.master import Stationary
 from jaxsim.network.arguments import given_options
 from jaxsim.network.inputs import as_floats
@@ -84,6 +84,8 @@ class Measurements:
         self.conditions = {name: found.numbers(column) for name, column in conditions.items()}
         self.series = numbered(len(self), *self.conditions.values(), *map(found.labels, labels))
         self.rows, self.source = tuple(map(str, found.cells.index)), found.source
+        for array in (self.values, self.times, self.series, *self.conditions.values()):
+            array.flags.writeable = False  # log_likelihood keeps what it has made of them
         return found
 
     def refuse(self, position: int | np.integer, problem: str) -> NoReturn:
@@ -182,8 +184,11 @@ class TimeCourse(Measurements):
 
 def numbered(rows: int, *columns: np.ndarray) -> np.ndarray:
     """A number from 0 up for each row, equal where all the columns are."""
-    codes = [np.zeros(rows, int), *(np.unique(x, return_inverse=True)[1] for x in columns)]
-    return np.unique(np.stack(codes, 1), axis=0, return_inverse=True)[1].ravel()
+    numbers = np.zeros(rows, int)
+    for column in columns:
+        codes = np.unique(column, return_inverse=True)[1]
+        numbers = np.unique(numbers * rows + codes, return_inverse=True)[1]
+    return numbers
 
 
 def _replicate_column(table: Table, series: np.ndarray, times: np.ndarray) -> str | None:

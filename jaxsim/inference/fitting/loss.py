@@ -1,39 +1,37 @@
 """What a fit minimises, and the bar that shows it doing so."""
 
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from jaxsim.ensemble.progress import PATIENCE_SECONDS, shows_bar
 from jaxsim.inference.fitting.coordinates import Coordinates
-from jaxsim.inference.fitting.likelihood import Evaluation, Likelihood
+from jaxsim.inference.likelihood.likelihood import Evaluation, Likelihood
 
 Report = Callable[[float], None]
 
 
 class Trial(NamedTuple):
-    point: np.ndarray
-    loss: float  # minus the log-likelihood, and inf if the point failed
+    point: np.ndarray  # in the coordinates of the search
+    loss: float  # inf if the point failed
     slope: np.ndarray
     found: Evaluation
 
 
-class Objective:
+class Loss:
+    """Minus the log-likelihood and its slope, at any coordinates."""
+
     def __init__(self, likelihood: Likelihood, coordinates: Coordinates, report: Report) -> None:
         self.likelihood, self.coordinates, self.report = likelihood, coordinates, report
-        self.floor, self.evaluations = 0.0, 0
-        self.is_too_dear: Callable[[np.ndarray], bool] = lambda point: False
-        self.refusals = 0  # of points that were too dear
-
-    @property
-    def is_walled(self) -> bool:
-        """Whether the search keeps pressing towards rates too fast to solve."""
-        return self.refusals >= 2
+        self.evaluations = 0
+        self.floor = 0.0  # see `Route.terms`
+        self.most_work, self.refusals = np.inf, 0  # a point that costs more is refused
 
     def __call__(self, point: np.ndarray, key: Any = None) -> Trial:
-        if self.is_too_dear(point):
+        """With a `key`, it is an estimate and has no slope."""
+        if self.most_work < np.inf and self.work(point) > self.most_work:
             self.refusals += 1
             return Trial(point, np.inf, 0 * point, Evaluation(-np.inf, ()))
         values, is_smooth = self.coordinates.decode(point), key is None
@@ -44,10 +42,28 @@ class Objective:
         self.report(float(found.total))
         return Trial(point, -float(found.total) if is_sound else np.inf, slope, found)
 
+    def within_limits(self, point: np.ndarray) -> Trial:
+        """At the nearest point that the limits allow."""
+        return self(self.coordinates.clip(point))
+
     def is_held(self, trial: Trial) -> np.ndarray:
         """Which coordinates are pressed against a limit."""
         low, high = self.coordinates.box
         return (trial.point <= low) & (trial.slope > 0) | (trial.point >= high) & (trial.slope < 0)
+
+    def work(self, point: np.ndarray) -> float:
+        """About how many nanoseconds the master equation takes there."""
+        values, parts = self.coordinates.decode(point), self.likelihood.parts
+        return sum(part.finder.work(part.experiment, values) for part in parts if part.finder)
+
+    @property
+    def is_out_of_work(self) -> bool:
+        """Whether the search keeps pressing towards rates too fast to solve."""
+        return self.refusals >= 2
+
+
+def best_of(trials: Iterable[Trial]) -> Trial:
+    return min(trials, key=lambda trial: trial.loss)
 
 
 @contextlib.contextmanager

@@ -9,12 +9,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxsim.inference.fitting.experiment import Experiment
 from jaxsim.master.exponential import exponential
 from jaxsim.master.links import summed
 from jaxsim.master.marching import Revise
 from jaxsim.master.problem import Problem
-from jaxsim.master.timing import timing
 from jaxsim.master.transient import Course
 from jaxsim.network.functions import Value
 from jaxsim.network.inputs import Input
@@ -23,21 +21,6 @@ from jaxsim.network.switches import switch_times
 # The commutator-free Magnus step of order 4: two exponentials of the rates at two Gauss points.
 _NODES = 0.5 + np.array([-1, 1]) * 3**0.5 / 6
 _WEIGHTS = 0.5 + np.array([[1, -1], [-1, 1]]) * 3**0.5 / 3
-_FIRST_STEPS, _MOST_STEPS = 24, 800  # in a whole solve
-
-
-def first_steps(problem: Problem, series: Experiment) -> int | None:
-    """None where the adaptive solver takes no needless steps, or alone can follow the model."""
-    kind = timing(problem.process, problem.numbers)
-    if problem.process.structure.events or series.is_instant or not kind.varies:
-        return None
-    return -(-_FIRST_STEPS // series.rows.times.shape[-1]) if kind.smooth else 1
-
-
-def more_steps(series: Experiment, steps: int, excess: float) -> int | None:
-    """For squared errors that are `excess` times too large. A doubling cuts them 16-fold."""
-    wanted = steps * 2 ** np.ceil(np.log(excess) / np.log(16))
-    return int(wanted) if wanted * series.rows.times.shape[-1] <= _MOST_STEPS else None
 
 
 def _grid(problem: Problem, times: Value, t0: Value, steps: int) -> tuple[Value, Value]:

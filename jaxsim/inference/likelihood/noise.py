@@ -32,14 +32,16 @@ class Noise(abc.ABC):
         self.level = level
 
     @abc.abstractmethod
-    def log_density(self, measured: Value, amount: Value, level: Value) -> Value: ...
+    def log_density(self, measured: Value, amount: Value, level: Value) -> Value:
+        """Of the measurement, given the true amount."""
 
     @abc.abstractmethod
     def variance(self, amount: Value, spread: Value, level: Value) -> Value:
         """What the noise adds on average, for an amount with this mean and variance."""
 
     @abc.abstractmethod
-    def sample(self, key: Value, amount: Value, level: Value) -> Value: ...
+    def sample(self, key: Value, amount: Value, level: Value) -> Value:
+        """A measurement of each amount."""
 
     def typical_level(self, measured: np.ndarray) -> float:
         """Where a fit starts a level that the network has no value for."""

@@ -9,8 +9,8 @@ import numpy as np
 from jaxsim.errors import ModelError, SimulationError
 from jaxsim.inference.bayes.cloud import Cloud
 from jaxsim.inference.bayes.priors import Priors
-from jaxsim.inference.fitting.diagnosis import check_free
-from jaxsim.inference.fitting.likelihood import Likelihood
+from jaxsim.inference.likelihood.failures import check_free, describe
+from jaxsim.inference.likelihood.likelihood import Likelihood
 from jaxsim.lockstep.unstable import is_tracing
 from jaxsim.metropolis.arguments import checked_key
 from jaxsim.network import Network
@@ -19,7 +19,9 @@ from jaxsim.network.network import named
 from jaxsim.results.result import Origin, Sweep
 
 
-class Question:
+class BayesModel:
+    """Its points are in the coordinates of `Priors`."""
+
     def __init__(
         self,
         net: Network,
@@ -38,17 +40,23 @@ class Question:
         self.priors, self.key = Priors.of(priors), checked_key(seed)
         self.names, self.random = tuple(priors), np.random.default_rng(self.key)
         params = dict(named(params, "params"))
-        own = {**check_network(net).initial, **net.params, **params}
+        for name in self.names & check_network(net).extras.keys():
+            raise ModelError(
+                f"{name!r} is an input or a pytree, and a prior is for one number. Scale it by a "
+                "plain parameter, or give js.log_likelihood to NumPyro."
+            )
+        own = {**net.initial, **net.params, **params}
         guess: Any = [own.get(name) for name in self.names]
         guess = np.array([x if isinstance(x, int | float | np.number) else np.nan for x in guess])
         is_inside = (guess > self.priors.low) & (guess < self.priors.high)
         guess = np.where(is_inside, guess, self.priors.quantiles(np.full(len(guess), 0.5)))
         self.guess, start = self.priors.points(guess), zip(self.names, guess, strict=True)
-        params |= {name: value for name, value in start if name not in net.extras}
+        params |= dict(start)
         if via not in ("ode", "moments"):  # so that a free count is refused for what it is
             params |= {name: round(params[name]) for name in self.names if name in net.species}
-        self.likelihood = Likelihood(net, data, self.names, via, params, **options)
-        check_free(self.likelihood, None)
+        self.likelihood = Likelihood(net, data, self.names, via, params, options)
+        check_free(self.likelihood)
+        self.likelihood.find_bounds(self.likelihood.start)
 
     def next_seed(self) -> int:
         return int(self.random.integers(2**62))
@@ -68,19 +76,17 @@ class Question:
     def widen_for(self, points: np.ndarray) -> bool:
         """Makes the master equation's bounds hold the model at some points. True if they moved."""
         likelihood, moved = self.likelihood, False
-        if not any(part.master for part in likelihood.parts):
+        if not likelihood.has_bounds:
             return False
         extremes = itertools.chain(points.argmin(0), points.argmax(0))
         spread = range(0, len(points), len(points) // 32 + 1)
         for values in self.priors.values(points[list(dict.fromkeys([*extremes, *spread]))]):
-            if likelihood.leak_fault(likelihood.evaluate(values, 0)):
-                moved |= likelihood.cover(values)
-                if fault := likelihood.leak_fault(likelihood.evaluate(values, 0)):
-                    raise SimulationError(f"At {self.describe(values)}: {fault}")
+            if likelihood.explain_leak(likelihood.evaluate(values, 0)):
+                found, widened = likelihood.evaluate_widening(values)
+                if fault := likelihood.explain_leak(found):
+                    raise SimulationError(f"At {describe(likelihood, values)}: {fault}")
+                moved |= widened
         return moved
-
-    def describe(self, values: np.ndarray) -> str:
-        return ", ".join(f"{name} = {x:.4g}" for name, x in zip(self.names, values, strict=True))
 
     def origin(self, samples: np.ndarray, method: Any, engine: str) -> Origin:
         medians = dict(zip(self.names, np.median(samples, (0, 1)), strict=True))

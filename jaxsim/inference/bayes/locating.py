@@ -8,17 +8,15 @@ import numpy as np
 
 from jaxsim.errors import SimulationError
 from jaxsim.inference.bayes.cloud import Cloud, normalised
-from jaxsim.inference.bayes.question import Question
-from jaxsim.inference.fitting.diagnosis import explain_failure
+from jaxsim.inference.bayes.model import BayesModel
+from jaxsim.inference.likelihood.failures import explain_failure
 
 _WIDTH, _MOST_ROUNDS, _MOST_TRIES, _PATIENCE = 0.45, 60, 8, 3
 
 
-def log_likelihoods(question: Question, points: np.ndarray) -> np.ndarray:
-    evaluate = question.likelihood.evaluate
-    found = np.array(
-        [evaluate(x, question.next_seed()).total for x in question.priors.values(points)]
-    )
+def log_likelihoods(model: BayesModel, points: np.ndarray) -> np.ndarray:
+    evaluate = model.likelihood.evaluate
+    found = np.array([evaluate(x, model.next_seed()).total for x in model.priors.values(points)])
     return np.where(found < np.inf, found, -np.inf)
 
 
@@ -30,15 +28,15 @@ def _softened(log_weights: np.ndarray, effective: float) -> tuple[np.ndarray, fl
     return normalised(power * log_weights), power
 
 
-def first_cloud(question: Question) -> Cloud:
+def first_cloud(model: BayesModel) -> Cloud:
     """From the prior, and from about the network's own values, in case few points are possible."""
-    count, d = 24 * (len(question.names) + 1), len(question.names)
+    count, d = 24 * (len(model.names) + 1), len(model.names)
     points, logs = np.zeros((0, d)), np.zeros(0)
     for attempt in range(_MOST_TRIES):
-        near = question.guess + 0.5**attempt * question.random.normal(size=(count // 4, d))
-        near = near[question.priors.log_density(near) > -np.inf]
-        new = np.concatenate([question.from_prior(count), near if attempt else near[:0]])
-        found = log_likelihoods(question, new)
+        near = model.guess + 0.5**attempt * model.random.normal(size=(count // 4, d))
+        near = near[model.priors.log_density(near) > -np.inf]
+        new = np.concatenate([model.from_prior(count), near if attempt else near[:0]])
+        found = log_likelihoods(model, new)
         points, logs = (
             np.vstack([points, new[found > -np.inf]]),
             np.append(logs, found[found > -np.inf]),
@@ -46,12 +44,12 @@ def first_cloud(question: Question) -> Cloud:
         if len(points) >= 2 * d + 6:
             break
     if len(points) <= d + 1:
-        raise _no_possible_point(question)
-    return Cloud.of(points, _softened(logs, len(points) / 3)[0], _WIDTH, question.random)
+        raise _no_possible_point(model)
+    return Cloud.of(points, _softened(logs, len(points) / 3)[0], _WIDTH, model.random)
 
 
-def _no_possible_point(question: Question) -> Exception:
-    likelihood, values = question.likelihood, question.priors.values(question.guess)
+def _no_possible_point(model: BayesModel) -> Exception:
+    likelihood, values = model.likelihood, model.priors.values(model.guess)
     found = likelihood.evaluate(values, 0)
     if likelihood.is_random or np.isfinite(found.total):
         return SimulationError(
@@ -62,17 +60,17 @@ def _no_possible_point(question: Question) -> Exception:
     return explain_failure(likelihood, values, found)
 
 
-def scout(question: Question, cloud: Cloud) -> Cloud:
-    count, best, stalled = 24 * (len(question.names) + 1), -np.inf, 0
+def moved_to_posterior(model: BayesModel, cloud: Cloud) -> Cloud:
+    count, best, stalled = 24 * (len(model.names) + 1), -np.inf, 0
     for _ in range(_MOST_ROUNDS):
-        points = question.from_cloud(cloud, count)
-        logs = log_likelihoods(question, points) + question.priors.log_density(points)
+        points = model.from_cloud(cloud, count)
+        logs = log_likelihoods(model, points) + model.priors.log_density(points)
         points, logs = points[logs > -np.inf], logs[logs > -np.inf]
-        if len(points) < len(question.names) + 4:
+        if len(points) < len(model.names) + 4:
             continue
         effective = max(min(count / 4, len(points) / 2), 2)
         weights, power = _softened(logs - cloud.log_density(points), effective)
-        cloud = Cloud.of(points, weights, _WIDTH, question.random)
+        cloud = Cloud.of(points, weights, _WIDTH, model.random)
         # Noise, or a curved ridge, keeps the power low for ever.
         level = weights @ logs
         best, stalled = (level, 0) if level > best + 0.5 else (best, stalled + 1)

@@ -9,11 +9,12 @@ import numpy as np
 
 from jaxsim.ensemble.study import whole_number
 from jaxsim.errors import SimulationError
-from jaxsim.inference.bayes import scouting, walking
+from jaxsim.inference.bayes import locating
+from jaxsim.inference.bayes.chains import sampled
 from jaxsim.inference.bayes.cloud import Cloud
-from jaxsim.inference.bayes.question import Question
+from jaxsim.inference.bayes.model import BayesModel
 from jaxsim.inference.bayes.results import Posterior
-from jaxsim.inference.fitting.likelihood import MOST_WIDENINGS
+from jaxsim.inference.likelihood.likelihood import MOST_WIDENINGS
 from jaxsim.network import Network
 
 _NOISE = 1.0  # the variance of an estimated log-likelihood that gives most for the work
@@ -51,26 +52,28 @@ def posterior(
 
     >>> cells = js.Snapshots({"X": [8, 12, 10, 6]}, columns="X")
     >>> priors = {"k": js.LogUniform(1, 100)}
-    >>> found = js.posterior(js.models.birth_death(), cells, priors, seed=0)  # doctest: +SKIP
+    >>> found = js.posterior(js.models.birth_death(), cells, priors, seed=0)
+    >>> round(found.params["k"])
+    9
     """
-    question = Question(net, data, priors, seed, via, params, options)
-    noisy, n = question.likelihood.is_random, whole_number(n, "n", 1)
+    model = BayesModel(net, data, priors, seed, via, params, options)
+    noisy, n = model.likelihood.is_random, whole_number(n, "n", 1)
     if steps is None:
-        steps = (300 if question.likelihood.via == "master" else 500) * (len(question.names) + 1)
+        steps = (300 if model.likelihood.via == "master" else 500) * (len(model.names) + 1)
     steps, thin = whole_number(steps, "steps", 1), whole_number(thin, "thin", 1)
     warmup = whole_number(steps // 2 if warmup is None else warmup, "warmup", 0)
     settings = {"temperatures": temperatures, "progress": progress}
 
-    cloud = scouting.scout(question, scouting.first_cloud(question))
+    cloud = locating.moved_to_posterior(model, locating.first_cloud(model))
     for _ in range(MOST_WIDENINGS):
-        if question.widen_for(cloud.centres):
-            cloud = scouting.scout(question, cloud)
+        if model.widen_for(cloud.centres):
+            cloud = locating.moved_to_posterior(model, cloud)
             continue
         if noisy and options.get("particles") is None:
-            _choose_particles(question, cloud)
-        chains = walking.sampled(question, cloud, n, warmup, steps, thin, settings)
+            _choose_particles(model, cloud)
+        chains = sampled(model, cloud, n, warmup, steps, thin, settings)
         points = np.asarray(chains.samples)
-        if not question.widen_for(points.reshape(-1, len(question.names))):
+        if not model.widen_for(points.reshape(-1, len(model.names))):
             break
     else:
         raise SimulationError(
@@ -78,20 +81,20 @@ def posterior(
             "use via='moments'."
         )
 
-    samples = question.priors.values(points)
+    samples = model.priors.values(points)
     found = Posterior(
         samples=samples,
         acceptance=np.asarray(chains.acceptance),
         nan_proposals=np.asarray(chains.nan_proposals),
         swap_acceptance=np.asarray(chains.swap_acceptance),
         proposal_covariance=None,
-        origin=question.origin(
+        origin=model.origin(
             samples, dataclasses.replace(chains.method, warmup=warmup), chains.engine
         ),
-        names=question.names,
-        priors=tuple(map(repr, question.priors.laws)),
-        via=question.likelihood.via,
-        particles=question.likelihood.parts[0].route.n if noisy else None,  # type: ignore[attr-defined]
+        names=model.names,
+        priors=tuple(map(repr, model.priors.laws)),
+        via=model.likelihood.via,
+        particles=model.likelihood.experiments[0].route.n if noisy else None,  # type: ignore[attr-defined]
     )
     found.warn_unless_mixed()
     if (failed := found.nan_proposals.mean() / steps) > _MOST_FAILED:
@@ -104,13 +107,14 @@ def posterior(
     return found
 
 
-def _choose_particles(question: Question, cloud: Cloud) -> None:
+def _choose_particles(model: BayesModel, cloud: Cloud) -> None:
     """More cost more, and fewer leave a chain stuck on a lucky estimate."""
     middle = np.median(cloud.centres, 0)
     centre = cloud.centres[np.argmin(((cloud.centres - middle) ** 2).sum(1))]
-    logs = scouting.log_likelihoods(question, np.tile(centre, (24, 1)))
+    logs = locating.log_likelihoods(model, np.tile(centre, (24, 1)))
     variance = logs.var(ddof=1) if np.isfinite(logs).all() else 4 * _NOISE
     factor = 2.0 ** np.clip(np.ceil(np.log2(variance / _NOISE + 1e-9)), -3, 4)
-    for part in question.likelihood.parts:
-        route: Any = part.route
-        part.route = dataclasses.replace(route, n=max(int(route.n * factor), 2))
+    for i, part in enumerate(model.likelihood.parts):
+        route: Any = part.experiment.route
+        route = dataclasses.replace(route, n=max(int(route.n * factor), 2))
+        model.likelihood.parts[i] = part.with_fields(route=route)

@@ -18,10 +18,10 @@ from jaxsim.ensemble.study import check_room, whole_number
 from jaxsim.errors import ModelError, SimulationError
 from jaxsim.inference.bayes import distances
 from jaxsim.inference.bayes.cloud import Cloud, normalised, resampled
-from jaxsim.inference.bayes.question import Question
+from jaxsim.inference.bayes.model import BayesModel
 from jaxsim.inference.bayes.results import ApproximatePosterior
 from jaxsim.inference.bayes.simulator import Simulator
-from jaxsim.inference.fitting.data import Measurements
+from jaxsim.inference.likelihood.measurements import Measurements
 from jaxsim.network import Network
 
 _WIDTH = 0.7
@@ -68,7 +68,9 @@ def abc(
 
     >>> cells = js.Snapshots({"t": [9] * 4, "X": [8, 12, 10, 6]}, time="t", columns="X")
     >>> priors = {"k": js.LogUniform(1, 100)}
-    >>> found = js.abc(js.models.birth_death(), cells, priors, seed=0)  # doctest: +SKIP
+    >>> found = js.abc(js.models.birth_death(), cells, priors, seed=0)
+    >>> round(found.params["k"])
+    9
     """
     if via not in (None, "particles"):
         raise ModelError(f"abc only simulates. For via={via!r}, use js.posterior.")
@@ -76,10 +78,10 @@ def abc(
         raise ModelError(f"tolerance must be a number of 0 or more, not {tolerance!r}.")
     n = whole_number(n, "n", 1)
     options = {"particles": 1, "max_firings": 1e6} | options
-    question = Question(net, data, priors, seed, "particles", params, options)
-    tables, is_list = question.likelihood.tables, not isinstance(data, Measurements)
+    model = BayesModel(net, data, priors, seed, "particles", params, options)
+    tables, is_list = model.likelihood.tables, not isinstance(data, Measurements)
     own = None if distance is None else distances.OwnDistance(distance, tables, is_list)
-    simulator, d = Simulator(question, own), len(question.names)
+    simulator, d = Simulator(model, own), len(model.names)
 
     # A regression needs many more simulations than features, and a cloud than dimensions.
     few = max(250, 80 * d, 8 * simulator.observed.shape[1])
@@ -102,17 +104,17 @@ def abc(
     points = last.points
     if own is None:  # what the tolerance let through is taken out again (Beaumont and others, 2002)
         moved = points - last.offsets @ distances.regression(last.offsets, points, last.weights)
-        points = np.where(question.priors.log_density(moved)[:, None] > -np.inf, moved, points)
-    chosen = resampled(last.weights, n, question.random)
-    samples = question.priors.values(points[chosen])[None]
+        points = np.where(model.priors.log_density(moved)[:, None] > -np.inf, moved, points)
+    chosen = resampled(last.weights, n, model.random)
+    samples = model.priors.values(points[chosen])[None]
     repeats = np.unique(last.points[chosen], axis=0, return_counts=True)[1]
     found = ApproximatePosterior(
         samples=samples,
         ess=np.full(d, 1 / ((repeats / n) ** 2).sum()),
         tolerances=np.array([generation.tolerance for generation in generations]),
-        origin=question.origin(samples, "abc", "lockstep"),
-        names=question.names,
-        priors=tuple(map(repr, question.priors.laws)),
+        origin=model.origin(samples, "abc", "lockstep"),
+        names=model.names,
+        priors=tuple(map(repr, model.priors.laws)),
         simulations=simulator.count,
         converged=finished,
     )
@@ -124,7 +126,7 @@ def _run(
     simulator: Simulator, few: int, kept: int, goal: float, most_effort: float, budget: int
 ) -> tuple[list[_Generation], bool]:
     """Generations keep `few` until the last. Also returns whether the budget sufficed."""
-    random, effort, size = simulator.question.random, _LEAST_EFFORT, few
+    random, effort, size = simulator.model.random, _LEAST_EFFORT, few
     generations = [last := _generation(simulator, None, effort * size, size)]
     cloud, is_spent = Cloud.of(last.points, last.weights, _WIDTH, random), False
     while True:
@@ -137,7 +139,7 @@ def _run(
         is_stalled = _is_stalled(old, cloud, before.tolerance, last.tolerance)
         is_near = last.tolerance <= goal or (is_stalled and effort >= most_effort)
         is_last, nearest = is_near and size == kept, np.argmin((last.offsets**2).sum(1))
-        if simulator.widen_for(last.points if is_last else last.points[nearest, None]):
+        if simulator.model.widen_for(last.points if is_last else last.points[nearest, None]):
             is_near, is_last, effort, size = False, False, _LEAST_EFFORT, few
         if is_last or is_spent or simulator.count + _LEAST_EFFORT * kept > budget:
             return generations, is_last
@@ -153,19 +155,20 @@ def _is_stalled(before: Cloud, after: Cloud, old_tolerance: float, tolerance: fl
 
 
 def _generation(simulator: Simulator, cloud: Cloud | None, count: int, kept: int) -> _Generation:
-    question, distinct = simulator.question, count // simulator.repeats
-    points = (
-        question.from_prior(distinct) if cloud is None else question.from_cloud(cloud, distinct)
-    )
+    model, distinct = simulator.model, count // simulator.repeats
+    points = model.from_prior(distinct) if cloud is None else model.from_cloud(cloud, distinct)
     points, gaps = points.repeat(simulator.repeats, 0), simulator.gaps(points)
     failed = float(np.isnan(gaps).any(1).mean())
     sound = np.isfinite(gaps).all(1)
-    if sound.sum() < 4 * len(question.names) + 4:
+    if sound.sum() < 4 * len(model.names) + 4:
         raise SimulationError(
             f"Only {sound.sum()} of {count:,} simulations gave a finite distance. Narrow the "
             "priors, raise max_firings=, or let distance= allow for missing values, which are NaN."
         )
     points, gaps = points[sound], gaps[sound]
+    if not simulator.distance:
+        alike = distances.like_the_data(gaps, kept)
+        points, gaps = points[alike], gaps[alike]
     offsets = gaps if simulator.distance else distances.learnt_offsets(points, gaps)
     lengths = offsets[:, 0] if simulator.distance else np.linalg.norm(offsets, axis=1)
     if lengths.min() < 0:
@@ -174,7 +177,7 @@ def _generation(simulator: Simulator, cloud: Cloud | None, count: int, kept: int
     points, offsets = points[lengths <= tolerance], offsets[lengths <= tolerance]
     logs = np.zeros(len(points))
     if cloud is not None:
-        logs = question.priors.log_density(points) - cloud.log_density(points)
+        logs = model.priors.log_density(points) - cloud.log_density(points)
     return _Generation(points, normalised(logs), offsets, tolerance, failed)
 
 

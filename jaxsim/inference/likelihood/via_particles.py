@@ -1,6 +1,7 @@
 """An unbiased estimate of the likelihood, from simulated systems."""
 
 import dataclasses
+from collections.abc import Mapping
 from typing import Any
 
 import jax
@@ -9,11 +10,14 @@ import numpy as np
 from jax.scipy.special import gammaln, logsumexp
 
 from jaxsim.ensemble.simulate import simulate
-from jaxsim.inference.fitting.experiment import Experiment, Read
-from jaxsim.inference.fitting.route import Route, Terms
-from jaxsim.inference.fitting.via_master import Master
+from jaxsim.ensemble.study import whole_number
+from jaxsim.inference.likelihood.experiment import Experiment, Read
+from jaxsim.inference.likelihood.route import Route, Terms
+from jaxsim.inference.likelihood.via_master import Master
 from jaxsim.inference.particles import particle_filter
 from jaxsim.network.functions import Value
+
+_CHAINS_A_CELL, _PARTICLES = 200, 1000
 
 
 @dataclasses.dataclass(frozen=True)
@@ -23,17 +27,33 @@ class Particles(Route):
     is_whole: bool  # whether no value is missing
     method: Any
     max_firings: float
-    rest: Master | None = None  # finds a stationary start
+    master: Master  # finds a stationary start
+    options = ("particles", "method", "max_firings", "max_states", "max_work")
     is_random = True
     counts_molecules = True
 
+    @classmethod
+    def attached(cls, experiment: Experiment, options: Mapping[str, Any]) -> Experiment:
+        rows = experiment.rows
+        n = options.get("particles", _PARTICLES if experiment.followed else _CHAINS_A_CELL)
+        cells = max(np.bincount(*own).max() for own in zip(rows.at, rows.weights, strict=True))
+        route = cls(
+            n=whole_number(n, "particles", 1),
+            cells=int(cells),
+            is_whole=not np.isnan(rows.values[rows.weights > 0]).any(),
+            method=options.get("method"),
+            max_firings=options.get("max_firings", 1e7),
+            master=Master(options["tol"], options["max_states"]),
+        )
+        return experiment.replace(route=route)
+
     def _options(self, series: Experiment) -> tuple[dict[str, Any], Value]:
         """The arguments of a simulation, and the leaks of its start."""
-        start, leaks = self.rest.start(series) if self.rest else (series.start, np.zeros(0))
+        start, leaks = self.master.start(series)
         options = {"initial": start, "t0": series.t0, "method": self.method, "on_failure": "flag"}
         return options | {"max_firings": self.max_firings}, leaks
 
-    def terms(self, series: Experiment, key: Value, floor: Value) -> Terms:
+    def terms(self, series: Experiment, key: Value, floor: Value | None) -> Terms:
         rows, (options, leaks) = series.rows, self._options(series)
         if series.followed:
 

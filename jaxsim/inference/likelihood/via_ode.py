@@ -1,35 +1,45 @@
 """The likelihood of noisy measurements about the solution of the rate equations."""
 
 import dataclasses
+from collections.abc import Mapping
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 
 from jaxsim import ode
 from jaxsim.errors import ModelError
-from jaxsim.inference.fitting.experiment import Experiment, Read
-from jaxsim.inference.fitting.noise import Noiseless, Poisson
-from jaxsim.inference.fitting.route import Route, Terms
-from jaxsim.master import Stationary
+from jaxsim.inference.likelihood.experiment import Experiment, Read
+from jaxsim.inference.likelihood.noise import Noiseless, Poisson
+from jaxsim.inference.likelihood.route import Route, Terms
 from jaxsim.network import Network
 from jaxsim.network.functions import Value
 
 # By the first of these a model must have come to rest. An implicit solver gets there in few steps.
-LONG_TIMES = np.array([3.7e7, 1e8])
+_LONG_TIMES = np.array([3.7e7, 1e8])
 
 
-def settled(amounts: Value) -> Value:
+def _settled(amounts: Value) -> Value:
     """The second row, which is NaN unless it agrees with the first."""
     early, late = amounts
     is_still = jnp.abs(late - early).max() <= 1e-5 * jnp.abs(late).max() + 1e-12
     return jnp.where(is_still, late, np.nan)
 
 
+def integrator(options: Mapping[str, Any]) -> ode.ODE:
+    method = options.get("method", ode.ODE(max_steps=100_000))
+    if not isinstance(method, ode.ODE):
+        raise ModelError(f"With via='ode' or 'moments', method= takes js.ODE(...), not {method!r}.")
+    return method
+
+
 @dataclasses.dataclass(frozen=True)
 class RateEquations(Route):
     method: ode.ODE
+    options = ("method",)
 
-    def completed(self, experiment: Experiment) -> Experiment:
+    @classmethod
+    def attached(cls, experiment: Experiment, options: Mapping[str, Any]) -> Experiment:
         """Cells without a noise law are Poisson, as they are in a network of first-order steps."""
         is_bare = [isinstance(noise, Noiseless) for noise in experiment.noises]
         if experiment.followed and any(is_bare):
@@ -40,7 +50,7 @@ class RateEquations(Route):
             )
         pairs = zip(is_bare, experiment.noises, strict=True)
         noises = tuple(Poisson() if bare else noise for bare, noise in pairs)
-        return dataclasses.replace(experiment, noises=noises)
+        return experiment.replace(route=cls(integrator(options)), noises=noises)
 
     def _course(
         self, network: Network, amounts: Value, times: Value, t0: Value, names: tuple[str, ...]
@@ -53,20 +63,21 @@ class RateEquations(Route):
 
     def _solved(self, series: Experiment, times: Value) -> dict[str, Value]:
         network, start, amounts = series.network, series.start, series.network.amounts
-        if isinstance(start, Stationary):
+        if series.starts_at_rest:
             model = series.resting_model()
-            amounts = settled(self._course(model, model.amounts, LONG_TIMES, 0.0, model.species).T)
+            late = self._course(model, model.amounts, _LONG_TIMES, 0.0, model.species)
+            amounts = _settled(late.T)
         elif start is not None:
             amounts = series.start_moments()[0]
         saved = self._course(network, amounts, times, series.t0, series.names_read)
         return dict(zip(series.names_read, saved, strict=True))
 
-    def terms(self, series: Experiment, key: Value, floor: Value) -> Terms:
+    def terms(self, series: Experiment, key: Value, floor: Value | None) -> Terms:
         rows = series.rows
         course = {name: x[rows.at] for name, x in self._solved(series, rows.times).items()}
         for name, noise in zip(series.names, series.noises, strict=True):
             if noise.is_count:  # a solution that decays ends as rounding noise of either sign
-                course[name] = jnp.maximum(course[name], 0.0) + floor
+                course[name] = jnp.maximum(course[name], 0.0) + (0.0 if floor is None else floor)
         return Terms(series.log_weight(rows.values, course.__getitem__))
 
     def draws(self, series: Experiment, times: Value, n: int, key: Value) -> Read:

@@ -4,7 +4,6 @@ Most proposals come straight from a cloud that imitates the posterior, and so cr
 The others are a random walk, which goes on where the cloud is wrong.
 """
 
-import copy
 import dataclasses
 import warnings
 from typing import Any
@@ -16,8 +15,8 @@ from jax.scipy.special import logsumexp
 
 from jaxsim import metropolis
 from jaxsim.inference.bayes.cloud import TAILS, Cloud
-from jaxsim.inference.bayes.question import Question
-from jaxsim.inference.fitting.likelihood import Likelihood
+from jaxsim.inference.bayes.model import BayesModel
+from jaxsim.inference.likelihood.likelihood import evaluated
 from jaxsim.network.functions import Value
 
 _LEAPS = 0.7  # the share of proposals from the cloud
@@ -25,26 +24,16 @@ _WIDTH = 0.5
 _STAGES = 4  # of warm-up. After each but the last, the cloud is made anew from the draws
 
 
-@dataclasses.dataclass(frozen=True)
-class _LogDensity:
+def _log_density(point: Value, *rest: Any) -> Value:
     """It takes the data and priors as arguments, so that new ones compile nothing."""
-
-    structure: Any
-    likelihood: Likelihood = dataclasses.field(compare=False)
-
-    def __call__(self, point: Value, *rest: Any) -> Value:
-        *key, experiments, priors = rest
-        likelihood = copy.copy(self.likelihood)
-        likelihood.parts = [
-            dataclasses.replace(part, placed=part.placed._replace(experiment=experiment))
-            for part, experiment in zip(likelihood.parts, experiments, strict=True)
-        ]
-        # Leaks are not refused here, which would cut the posterior off unseen. They widen bounds.
-        total = likelihood.evaluate(priors.values(point), *key).total
-        prior = priors.log_density(point)
-        return jnp.where(prior > -np.inf, total + prior, -np.inf)
+    *key, experiments, priors = rest
+    # Leaks are not refused here, which would cut the posterior off unseen. They widen bounds.
+    total = evaluated(experiments, priors.values(point), *key).total
+    prior = priors.log_density(point)
+    return jnp.where(prior > -np.inf, total + prior, -np.inf)
 
 
+@jax.jit
 def _propose(key: Value, x: Value, centres: Value, factor: Value) -> tuple[Value, Value]:
     """`factor` is the cloud's, and lower triangular."""
     d, keys = len(x), jax.random.split(key)
@@ -63,33 +52,31 @@ def _propose(key: Value, x: Value, centres: Value, factor: Value) -> tuple[Value
 
 
 def sampled(
-    question: Question, cloud: Cloud, n: int, warmup: int, steps: int, thin: int, settings: Any
+    model: BayesModel, cloud: Cloud, n: int, warmup: int, steps: int, thin: int, settings: Any
 ) -> metropolis.Chains:
     """In the priors' coordinates."""
-    likelihood, cloud = question.likelihood, dataclasses.replace(cloud, width=_WIDTH)
-    args = [part.placed.experiment for part in likelihood.parts], question.priors
-    structure = tuple(part.route for part in likelihood.parts), jax.tree.structure(args)
+    likelihood, cloud = model.likelihood, dataclasses.replace(cloud, width=_WIDTH)
 
     def run(starts: Value, cloud: Cloud, warmup: int, steps: int, thin: int) -> metropolis.Chains:
         with warnings.catch_warnings(action="ignore", category=metropolis.MixingWarning):
             return metropolis.sample(
-                _LogDensity(structure, likelihood),
+                _log_density,
                 starts,
                 steps,
-                seed=question.next_seed(),
+                seed=model.next_seed(),
                 proposal=metropolis.Proposal(_propose, args=(cloud.centres, cloud.factor)),
                 warmup=warmup,
                 thin=thin,
-                args=args,
+                args=(likelihood.experiments, model.priors),
                 noisy=likelihood.is_random,
                 **settings,
             )
 
-    starts, stage = np.resize(cloud.centres, (n, len(question.names))), warmup // _STAGES
+    starts, stage = np.resize(cloud.centres, (n, len(model.names))), warmup // _STAGES
     seen = [cloud.centres]
     for _ in range(_STAGES - 1 if stage else 0):
         draws = np.asarray(run(starts, cloud, 0, stage, 1).samples)
-        seen.append(draws.reshape(-1, len(question.names)))
+        seen.append(draws.reshape(-1, len(model.names)))
         starts, points = draws[:, -1], np.vstack(seen)
-        cloud = Cloud.of(points, np.full(len(points), 1 / len(points)), _WIDTH, question.random)
+        cloud = Cloud.of(points, np.full(len(points), 1 / len(points)), _WIDTH, model.random)
     return run(starts, cloud, warmup - (_STAGES - 1) * stage, steps, thin)
