@@ -10,6 +10,7 @@ from jaxsim.ensemble.paths import Paths
 from jaxsim.ensemble.state import State
 from jaxsim.inference.gradients.tracker import Tracker
 from jaxsim.lockstep import Chain, Output, Scalar
+from jaxsim.methods.direct import unrolled_cost
 from jaxsim.methods.method import Scratch
 from jaxsim.methods.system import Position, Setting
 from jaxsim.results.status import Status
@@ -27,8 +28,9 @@ class Kept(Paths):
     tracker: Tracker | None
 
     def vectors(self, wanted: int) -> int:
-        """A tracker's sums for many reactions crowd the registers."""
-        return min(wanted, 2) if self.tracker and self.tracker.system.reaction_count > 6 else wanted
+        """A loop with a tracker's sums must still fit the processor's cache of instructions."""
+        cost = unrolled_cost(self.tracker.system.structure) if self.tracker else 0
+        return min(wanted, 4 if cost <= 10 else 2 if cost <= 50 else 1)
 
     @property
     def tables(self) -> dict[str, np.ndarray]:

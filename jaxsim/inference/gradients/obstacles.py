@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxsim.errors import ModelError, abridge
-from jaxsim.inference.gradients.calculus import Flow, flows
+from jaxsim.inference.gradients.flows import Flow, flows
 from jaxsim.lockstep.unstable import opened
 from jaxsim.methods.laws import plain_constant
 from jaxsim.methods.system import System

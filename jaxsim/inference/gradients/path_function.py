@@ -11,7 +11,7 @@ import numpy as np
 from jaxsim.ensemble.readout import Column, Readout, columns_for
 from jaxsim.ensemble.study import Study
 from jaxsim.errors import ModelError
-from jaxsim.inference.gradients.calculus import flows, joined
+from jaxsim.inference.gradients.flows import flows, joined
 from jaxsim.inference.gradients.knobs import Arrays
 from jaxsim.inference.readings import Readings
 from jaxsim.lockstep.unstable import opened

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxsim.ensemble.state import State
-from jaxsim.inference.gradients.calculus import gradient
+from jaxsim.inference.gradients.derivatives import gradient
 from jaxsim.inference.gradients.copies import Borrowed, is_python
 from jaxsim.inference.gradients.obstacles import names_read, traced_flows
 from jaxsim.inference.gradients.tracker import BLIND, Tracker, Vector, burst_weight, exposure

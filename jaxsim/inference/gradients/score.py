@@ -8,6 +8,7 @@ turns them into one for each parameter only at a stop or a save.
 import dataclasses
 import functools
 import math
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -16,7 +17,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxsim.ensemble.state import State
-from jaxsim.inference.gradients.calculus import pullback
+from jaxsim.inference.gradients.derivatives import pullback
 from jaxsim.inference.gradients.tracker import BLIND, Tracker, Vector, burst_weight, exposure
 from jaxsim.lockstep import Chain, Scalar, when
 from jaxsim.lockstep.elementary import multiply_add
@@ -32,7 +33,7 @@ _GOLDEN = (math.sqrt(5) - 1) / 2
 class _Plan(NamedTuple):
     """The parts of a model that the knobs reach."""
 
-    tallied: list[int]  # mass action whose constant holds until the next stop
+    tallied: list[list[int]]  # mass action whose constant holds until the next stop, by constant
     steady: list[int]  # other reactions that do not read the time
     varying: list[int]
     bursts: list[tuple[int, str, Any]]  # reaction, species and mean
@@ -53,6 +54,29 @@ class _Tracked(NamedTuple):
     # so one sample is an unbiased integral. Thinning's own candidates would not be.
     fraction: Scalar  # or None
     held: Any  # a tabled chain's counts and setting, which a step or a stop overwrites
+
+
+class _Firing:
+    """Which reaction has fired, if any, in floats: vector lanes handle those faster than masks."""
+
+    def __init__(self, reaction: Chosen | Scalar, go: Scalar, count: int) -> None:
+        if not isinstance(reaction, Chosen):
+            reaction = Chosen(tuple(reaction > j for j in range(count - 1)))
+        self.masks, self.go, any_fired = reaction.masks, go, jnp.where(go, 1.0, 0.0)
+        self.reached = [any_fired, *(jnp.where(mask, any_fired, 0.0) for mask in self.masks), 0.0]
+
+    def of(self, reactions: list[int]) -> Scalar:
+        """1 if it is one of these, else 0."""
+        firsts = [j for j in reactions if j - 1 not in reactions]
+        lasts = [j for j in reactions if j + 1 not in reactions]
+        runs = (self.reached[a] - self.reached[b + 1] for a, b in zip(firsts, lasts, strict=True))
+        return functools.reduce(operator.add, runs)
+
+    def rate(self, rates: dict[int, Scalar]) -> Scalar:
+        """Its own if it is among these, and in any case not 0."""
+        fired = (self.of([j]) * rate for j, rate in rates.items())
+        total = functools.reduce(operator.add, fired)
+        return jnp.where(total > 0, total, 1.0)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -76,8 +100,11 @@ class Score(Tracker):
         tallied = reached & set(
             jax.eval_shape(lambda s: Kinetics(view, s).fixed_constants(), blank)
         )
+        groups: dict[Any, list[int]] = {}
+        for j in sorted(tallied):
+            groups.setdefault(steps[j].constant, []).append(j)
         return _Plan(
-            sorted(tallied),
+            list(groups.values()),
             sorted(reached - tallied - view.varying),
             sorted(reached & view.varying),
             [burst for burst, leaves in zip(bursts, read[len(steps) :], strict=True) if leaves],
@@ -127,39 +154,34 @@ class Score(Tracker):
         values, back = pullback(of_leaves, self._leaves(setting), hot=True)
         return sums._replace(leaves=jax.tree.map(jnp.add, sums.leaves, back(weigh(values))))
 
-    def _waited(
-        self, tracked: _Tracked, standing: Any, until: Scalar, fired: Callable[[int], Scalar]
-    ) -> _Sums:
-        """The sums after a wait, at whose end each reaction has fired or not."""
+    def _waited(self, tracked: _Tracked, standing: Any, until: Scalar, firing: Any) -> _Sums:
+        """The sums after a wait, which ends in a `_Firing` or, given None, in nothing."""
         plan, (counts, setting, since) = self._plan, standing
-        wait = jnp.where(until > since, until - since, 0.0)
-        rates = self._rates(plan.tallied, counts, until, setting)
-        tallies = tuple(
-            multiply_add(rate, -wait, tally + jnp.where(fired(j), 1.0, 0.0))
-            for j, tally, rate in zip(plan.tallied, tracked.sums.tallies, rates, strict=True)
-        )
-        sums = tracked.sums._replace(tallies=tallies)
-        at_end = plan.steady + (plan.varying if fired is not _none_fired else [])
+        less = jnp.where(since < until, since - until, 0.0)  # the wait, negated
+        every = self._rates(range(self.view.reaction_count), counts, until, setting)
+        tallies = []
+        for group, tally in zip(plan.tallied, tracked.sums.tallies, strict=True):
+            rate = functools.reduce(operator.add, [every[j] for j in group])
+            tallies.append(multiply_add(rate, less, tally + firing.of(group) if firing else tally))
+        sums = tracked.sums._replace(tallies=tuple(tallies))
+        at_end = plan.steady + (plan.varying if firing else [])
 
         def weigh(rates: list[Scalar]) -> list[Scalar]:
-            pairs = list(zip(at_end, rates, strict=True))
-            chosen: Scalar = 1.0
-            for j, rate in pairs:
-                chosen = jnp.where(fired(j), rate, chosen)
-            inverse = 1 / chosen
-            weights = [jnp.where(fired(j), inverse, 0.0) for j in at_end]
-            waits = [exposure(rate, wait) if j in plan.steady else 0.0 for j, rate in pairs]
-            return [weight - less for weight, less in zip(weights, waits, strict=True)]
+            pairs = zip(at_end, rates, strict=True)
+            weights = [exposure(a, less) if j in plan.steady else np.float64(0) for j, a in pairs]
+            if not firing:
+                return weights
+            inverse = 1 / firing.rate(dict(zip(at_end, rates, strict=True)))
+            pairs = zip(at_end, weights, strict=True)
+            return [multiply_add(firing.of([j]), inverse, weight) for j, weight in pairs]
 
         if at_end:
             final = functools.partial(self._rates, at_end, counts, until)
             sums = self._added(sums, setting, final, weigh)
         if plan.varying:
-            t = since + tracked.fraction * wait
+            t = since - tracked.fraction * less
             sampled = functools.partial(self._rates, plan.varying, counts, t)
-            sums = self._added(
-                sums, setting, sampled, lambda own: [-exposure(a, wait) for a in own]
-            )
+            sums = self._added(sums, setting, sampled, lambda own: [exposure(a, less) for a in own])
         return sums
 
     def stepped(
@@ -172,13 +194,7 @@ class Score(Tracker):
         reaction: Any,
         go: Scalar,
     ) -> _Tracked:
-        @functools.cache
-        def fired(j: int) -> Scalar:
-            if isinstance(reaction, Chosen):
-                reached = np.True_, *reaction.masks, np.False_
-                return go & reached[j] & ~reached[j + 1]
-            return go & (reaction == j)
-
+        firing = _Firing(reaction, go, self.view.reaction_count)
         structure, bursts = self.view.structure, self._plan.bursts
         old, setting, _ = standing = self._standing(tracked, before, setting)
         new = self.counts_of(after)
@@ -188,10 +204,10 @@ class Score(Tracker):
             for (j, name, _), mean in zip(bursts, means, strict=True):
                 place = structure.species_index[name]
                 size = new[place] - old[place] - structure.reactions[j].change().get(name, 0.0)
-                weights.append(jnp.where(fired(j), burst_weight(size, mean), 0.0))
+                weights.append(jnp.where(firing.of([j]) > 0, burst_weight(size, mean), 0.0))
             return weights
 
-        sums = self._waited(tracked, standing, after.now, fired)
+        sums = self._waited(tracked, standing, after.now, firing)
         if bursts:
             means = functools.partial(self._means, bursts, old, after.now)
             sums = self._added(sums, setting, means, weigh)
@@ -203,12 +219,12 @@ class Score(Tracker):
 
     def _total(self, chain: Chain, tracked: _Tracked, state: State, until: Scalar) -> Vector:
         _, setting, _ = standing = self._standing(tracked, state.position, state.setting)
-        sums, courses = self._waited(tracked, standing, until, _none_fired), self.courses(chain)
+        sums, courses = self._waited(tracked, standing, until, None), self.courses(chain)
 
         def summed_over(nudges: Any) -> _Sums:
             nudged = self.nudged(setting, courses, nudges)
             constants = Kinetics(self.view, nudged).fixed_constants()
-            return _Sums(tuple(constants[j] for j in self._plan.tallied), self._leaves(nudged))
+            return _Sums(tuple(constants[j] for j, *_ in self._plan.tallied), self._leaves(nudged))
 
         (constants, _), back = pullback(summed_over, self.no_nudges())
         tallies = tuple(
@@ -232,10 +248,6 @@ class Score(Tracker):
 
     def score(self, chain: Chain, tracked: _Tracked, state: State) -> Vector:
         return self._total(chain, tracked, state, state.next_save)
-
-
-def _none_fired(j: int) -> Scalar:
-    return np.False_
 
 
 def _spare_uniform(stream: Stream) -> Scalar:

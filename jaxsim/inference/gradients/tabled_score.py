@@ -15,7 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxsim.ensemble.state import State
-from jaxsim.inference.gradients.calculus import pullback
+from jaxsim.inference.gradients.derivatives import pullback
 from jaxsim.inference.gradients.copies import is_python
 from jaxsim.inference.gradients.obstacles import names_read
 from jaxsim.inference.gradients.tracker import BLIND, Tracker, Vector

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxsim.ensemble.state import State
-from jaxsim.inference.gradients.calculus import gradient
+from jaxsim.inference.gradients.derivatives import gradient
 from jaxsim.inference.gradients.knobs import Knob, shifted
 from jaxsim.inference.gradients.obstacles import names_read
 from jaxsim.lockstep import Chain, Scalar
@@ -33,7 +33,7 @@ def is_blind(score: Any) -> Any:
 
 def exposure(rate: Scalar, duration: Scalar) -> Scalar:
     """The weight of a rate's derivative in the score, for a time without its firing."""
-    return jnp.where(rate == 0, BLIND, 1.0) * duration
+    return jnp.where(rate == 0, BLIND * duration, duration)
 
 
 def burst_weight(size: Scalar, mean: Scalar) -> Scalar:

@@ -1,0 +1,74 @@
+"""Finds which arguments a traced function is smooth in, and which make it jump."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+
+from jaxsim.lockstep.unstable import Equation, Jaxpr, Literal, called_jaxpr, opened
+
+Labels = frozenset[Any]
+_STEPPED = frozenset({"floor", "ceil", "round", "sign"})
+# These compare their argument with something, yet have no jump.
+_CONTINUOUS = frozenset(
+    """elu celu selu leaky_relu hard_tanh softplus sparse_plus sparse_sigmoid logsumexp sinc hypot
+    _interp""".split()  # noqa: SIM905
+)
+
+
+class Flow(NamedTuple):
+    """How a value depends on labelled arguments."""
+
+    smooth: Labels = frozenset()  # those it has a derivative in
+    jumps: frozenset[Labels] = frozenset()  # for each place where it may jump, those that decide
+
+    @property
+    def deciding(self) -> Labels:
+        return frozenset().union(*self.jumps)
+
+    @property
+    def labels(self) -> Labels:
+        return self.smooth | self.deciding
+
+
+def joined(flows: Sequence[Flow]) -> Flow:
+    return Flow(*(frozenset().union(*(flow[part] for flow in flows)) for part in range(2)))
+
+
+def flows(closed: Jaxpr, labels: Sequence[Any]) -> list[Flow]:
+    """For each result of a jaxpr, given a label for each of its arguments."""
+    return _follow(closed, [Flow(frozenset([label])) for label in labels])
+
+
+def _follow(closed: Jaxpr, operands: Sequence[Flow]) -> list[Flow]:
+    jaxpr, _ = opened(closed)
+    known = dict(zip(jaxpr.invars, operands, strict=True))
+
+    def read(var: Any) -> Flow:
+        return Flow() if isinstance(var, Literal) else known.get(var, Flow())
+
+    for equation in jaxpr.eqns:
+        results = _through(equation, [read(var) for var in equation.invars])
+        known.update(zip(equation.outvars, results, strict=False))
+    return [read(var) for var in jaxpr.outvars]
+
+
+def _through(equation: Equation, operands: list[Flow]) -> list[Flow]:
+    name, flow, count = equation.primitive.name, joined(operands), len(equation.outvars)
+    if name.startswith("custom_") or equation.params.get("name") in _CONTINUOUS:
+        return [flow] * count
+    if (body := called_jaxpr(equation)) is not None:
+        return _follow(body, operands)
+    if name == "cond":
+        outcomes = [_follow(branch, operands[1:]) for branch in equation.params["branches"]]
+        return [joined([operands[0], *column]) for column in zip(*outcomes, strict=True)]
+    if name == "is_finite" or (name == "ne" and equation.invars[0] is equation.invars[1]):
+        return [Flow()]
+    broken = Flow(jumps=flow.jumps | {flow.labels}) if flow.smooth else flow
+    if name == "rem":
+        return [broken._replace(smooth=flow.smooth)]
+    return [
+        flow if jnp.issubdtype(var.aval.dtype, np.floating) and name not in _STEPPED else broken
+        for var in equation.outvars
+    ]
