@@ -14,14 +14,15 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxsim import lockstep
-from jaxsim.ensemble import failures, resuming
-from jaxsim.ensemble.moving import Burst, Saving, save_until_due
+from jaxsim.ensemble import failures, resuming, sprinting
+from jaxsim.ensemble.moving import Burst
+from jaxsim.ensemble.saving import Saving, save_once, save_until_due
 from jaxsim.ensemble.state import Observer, State
 from jaxsim.ensemble.stops import follow_inputs, make_stop, snapped, watched
 from jaxsim.ensemble.windows import blank_window
 from jaxsim.lockstep import Chain, Scalar, for_range, when
 from jaxsim.methods.firing import DELAYS, failing
-from jaxsim.methods.method import Method, Scratch
+from jaxsim.methods.method import Exact, Method, Scratch
 from jaxsim.methods.system import NUMBERS, Line, Position, Setting, System
 from jaxsim.network.event_queue import EventQueue
 from jaxsim.network.switches import just_after
@@ -56,6 +57,20 @@ class Driver(lockstep.Program):
     def vectors(self) -> int:
         return self.observer.vectors(self.method.vectors(self.system))
 
+    @property
+    def _sprints(self) -> bool:
+        """Writes to tables and delays cannot be undone, and conditions may stop chains often."""
+        system = self.system
+        is_watched = system.windowed or system.passage is not None or self.queue.triggers
+        return isinstance(self.method, Exact) and not (
+            system.tabled or system.delayed or is_watched
+        )
+
+    @property
+    def fewest_lanes(self) -> int:
+        """Choices among floats are quicker in a vector, even for one chain."""
+        return 2 if self.vectors and self._sprints else 1
+
     def _numbers(self, chain: Chain) -> tuple[Any, Any, Scalar]:
         """The starting counts and parameters, and whether the counts are possible."""
         system = self.system
@@ -87,7 +102,7 @@ class Driver(lockstep.Program):
         return tuple(trees)
 
     def start(self, chain: Chain) -> State:
-        system, zero = self.system, np.float64(0)
+        system, zero, times = self.system, np.float64(0), chain.buffer("times")
         t0, max_firings = chain.buffer("span").read(0, 2)
         counts, values, possible = self._numbers(chain)
         resumed = resuming.read(system, chain, self.max_pending)
@@ -107,7 +122,8 @@ class Driver(lockstep.Program):
             events=events,
             seen=self.observer.start(),
             saved=np.int64(0),
-            next_save=chain.buffer("times")[0],
+            next_save=times[0],
+            end=times[times.width - 1],
             stopped_at=t0,
             horizon=jnp.maximum(t0, resumed.clock),
             arrival=t0,
@@ -121,9 +137,13 @@ class Driver(lockstep.Program):
         after = make_stop(self.system, self.method, self.queue, chain, state)
         return after._replace(seen=self.observer.stopped(chain, state, after))
 
+    def is_held(self, state: State) -> Scalar:
+        return state.passed
+
     def advance(self, chain: Chain, state: State) -> tuple[State, Scalar]:
         conditions = watched(self.system, self.queue, state.events)
-        return Burst(self.system, self.method, self.observer, conditions, chain, state).run()
+        burst = Burst(self.system, self.method, self.observer, conditions, chain, state)
+        return sprinting.run(burst) if self._sprints else burst.run()
 
     def attend(self, chain: Chain, state: State) -> tuple[State, Scalar, Scalar]:
         """Saves, and finds out whether the chain has ended or come to a stop."""
@@ -135,12 +155,10 @@ class Driver(lockstep.Program):
         arrival = jnp.where(stuck | (arrival != arrival), just_after(now) + 1e-300, arrival)
         horizon = jnp.where(stuck, np.inf, state.horizon)
         fault = jnp.where(stuck, np.int32(Status.OK), position.fault)
-        saved, next_save, fault = save_until_due(
-            self.observer,
-            chain,
-            state._replace(arrival=arrival, horizon=horizon),
-            Saving(state.saved, state.next_save, fault),
-        )
+        held = state._replace(arrival=arrival, horizon=horizon)
+        save = functools.partial(save_once, self.observer, chain, held)
+        saving = Saving(state.saved, state.next_save, fault)
+        saved, next_save, fault = save_until_due(chain, held, save, saving)
         done = (saved == times.width) | state.passed
         position = failing(position._replace(fault=fault), stuck & ~done, Status.BAD_PROPENSITY)
         due = (horizon <= just_after(next_save)) & (jnp.minimum(horizon, next_save) <= arrival)
@@ -161,7 +179,5 @@ class Driver(lockstep.Program):
         failures.write_report(self.system, chain, state)
 
     def progress(self, chain: Chain, state: State) -> Scalar:
-        times, t0 = chain.buffer("times"), chain.buffer("span")[0]
-        return jnp.clip(
-            (state.position.now - t0) / (times[times.width - 1] - t0 + 1e-300), 0.0, 1.0
-        )
+        t0 = chain.buffer("span")[0]
+        return jnp.clip((state.position.now - t0) / (state.end - t0 + 1e-300), 0.0, 1.0)

@@ -32,8 +32,8 @@ def look(system: System, chain: Chain, state: State) -> State:
     its pace would take it far past `max_firings`. Waiting for that would take minutes.
     """
     position, (limit, last_look, last_gap) = state.position, state.watchdog
-    max_firings, times = chain.buffer("span")[1], chain.buffer("times")
-    gap, left = position.now - last_look, times[times.width - 1] - position.now
+    max_firings = chain.buffer("span")[1]
+    gap, left = position.now - last_look, state.end - position.now
 
     def runs_out(index: Scalar, count: Scalar, so_far: Scalar) -> Scalar:
         used = chain.buffer("amounts")[index] - count

@@ -23,6 +23,7 @@ class State(NamedTuple):
     seen: Any  # the observer's
     saved: Scalar  # how many of the times are done
     next_save: Scalar
+    end: Scalar  # the last of them
     stopped_at: Scalar
     horizon: Scalar  # the next stop
     arrival: Scalar  # the counts are known to hold until just before then

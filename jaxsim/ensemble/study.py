@@ -222,6 +222,8 @@ def prepare(network: Any, times: Any, options: Mapping[str, Any], sampler: str =
     given = given_options(options, Options.__annotations__)
     check_network(network)
     method = given.get("method") or default_method(network)
+    if isinstance(method, type) and issubclass(method, Method | ODE):
+        raise ModelError(f"method must be an object, so call it: method=js.{method.__name__}().")
     if not isinstance(method, Method | ODE):
         raise ModelError(
             f"method must be an object such as js.Direct() or js.TauLeap(), not {method!r}."

@@ -178,11 +178,11 @@ class Builder(ir.IRBuilder):
     def load_at(self, base: Value, index: Value, kind: Any) -> Value:
         return self.load(self.address(base, index, kind), typ=kind)
 
-    def stack_slot(self, kind: Any) -> Value:
+    def stack_slot(self, kind: Any, align: int | None = None) -> Value:
         here = self.block
         self.position_at_start(self.function.entry_basic_block)
         slot = self.alloca(kind)
-        slot.type = POINTER
+        slot.type, slot.align = POINTER, align
         self.position_at_end(here)
         return slot
 

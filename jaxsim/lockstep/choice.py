@@ -33,7 +33,7 @@ def _fused(task: Task, platform: str, narrow: bool) -> Engine | str:
         if platform != "cpu":
             return f"a {platform} device"
         lanes = min(task.program.vectors * cpu.doubles_in_a_vector(), 32)
-        return cpu.CpuEngine(task, 1 if narrow else max(lanes, 1))
+        return cpu.CpuEngine(task, task.program.fewest_lanes if narrow else max(lanes, 1))
     except Unsupported as obstacle:
         return str(obstacle)
 

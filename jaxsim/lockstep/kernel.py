@@ -1,6 +1,7 @@
 """The fused kernel: a lane's jaxpr as an LLVM function, and how it reaches memory."""
 
-from typing import Any
+import functools
+from collections.abc import Callable
 
 import numpy as np
 from llvmlite import ir
@@ -56,10 +57,11 @@ class Kernel:
         }
         # A GPU thread that stalls waits for the rest of its warp, so its bursts are short.
         self.sizes["burst"] = I32(16 if gpu else 256)
+        self.history: list[Value] = []  # on the stack, for each number that `run_ahead` notes
         rules = {f"lane_{name}": getattr(self, f"_{name}") for name in PRIMITIVES}
         self.lowering = Lowering(b, rules)
 
-        jaxpr, dtypes = trace(task, lanes == 1)
+        jaxpr, dtypes = trace(task, lanes)
         self.slots = len(dtypes)
         first_cell = b.mul(self.worker, I64(self.slots * lanes))
         homes = [
@@ -87,10 +89,25 @@ class Kernel:
         )
         return self.b.add(self.b.mul(block, size), thread)
 
-    def _cell(self, slot: int, dtype: np.dtype) -> tuple[Value, Any, np.dtype]:
-        """Where a register is, with 8 bytes of room a lane; and its LLVM and NumPy types there."""
-        kind = scalar_type(_stored(dtype))
-        return self.b.address(self.rows[slot], self.b.lane, kind), self.b.wide(kind), _stored(dtype)
+    def _cell(self, row: Value, dtype: np.dtype) -> Value:
+        """Where a row of lanes has the entry of the lane that scalar code runs for, or starts."""
+        return self.b.address(row, self.b.lane, scalar_type(_stored(dtype)))
+
+    def _loaded(self, equation: Equation, row: Callable[[int, np.dtype], Value]) -> list[Value]:
+        """An equation's results, each from `row(place, dtype)`."""
+
+        def load(place: int, dtype: np.dtype) -> Value:
+            kind = self.b.wide(scalar_type(_stored(dtype)))
+            value = self.b.load(self._cell(row(place, dtype), dtype), typ=kind, align=4)
+            return convert(self.b, _stored(dtype), value, dtype)
+
+        return [
+            load(place, var.aval.dtype) if var in self.lowering.live else None
+            for place, var in enumerate(equation.outvars)
+        ]
+
+    def _storable(self, value: Value, dtype: np.dtype) -> Value:
+        return self.b.spread(convert(self.b, dtype, value, _stored(dtype)))
 
     def _store(self, address: Value, value: Value, dtype: np.dtype) -> None:
         """Stores a scalar, or the running lanes of a vector."""
@@ -100,25 +117,30 @@ class Kernel:
         self.b.store(value, address, align=dtype.itemsize)
 
     def _recall(self, equation: Equation, token: Value) -> list[Value]:
-        def load(slot: int, dtype: np.dtype) -> Value:
-            address, kind, stored = self._cell(slot, dtype)
-            return convert(self.b, stored, self.b.load(address, typ=kind, align=4), dtype)
-
-        wanted = self.lowering.live
-        return [
-            load(slot, var.aval.dtype) if var in wanted else None
-            for slot, var in enumerate(equation.outvars)
-        ]
+        return self._loaded(equation, lambda slot, _: self.rows[slot])
 
     def _keep(self, equation: Equation, token: Value, *values: Value) -> list[Value]:
-        for slot, var, value in zip(
-            equation.params["slots"], equation.invars[1:], values, strict=True
-        ):
-            address, _, stored = self._cell(slot, var.aval.dtype)
-            self._store(
-                address, self.b.spread(convert(self.b, var.aval.dtype, value, stored)), stored
-            )
+        dtypes = [var.aval.dtype for var in equation.invars[1:]]
+        for slot, dtype, value in zip(equation.params["slots"], dtypes, values, strict=True):
+            address = self._cell(self.rows[slot], dtype)
+            self._store(address, self._storable(value, dtype), _stored(dtype))
         return [token]
+
+    def _past(self, step: Value, place: int, dtype: np.dtype) -> Value:
+        first = self.b.mul(step, I64(self.lanes))
+        return self.b.address(self.history[place], first, scalar_type(_stored(dtype)))
+
+    def _note(self, equation: Equation, token: Value, step: Value, *values: Value) -> list[Value]:
+        dtypes = [var.aval.dtype for var in equation.invars[2:]]
+        for dtype in dtypes[len(self.history) :]:
+            kind = ir.ArrayType(scalar_type(_stored(dtype)), equation.params["rows"] * self.lanes)
+            self.history.append(self.b.stack_slot(kind, align=64))
+        for place, (dtype, value) in enumerate(zip(dtypes, values, strict=True)):
+            self.b.store(self._storable(value, dtype), self._past(step, place, dtype), align=4)
+        return [token]
+
+    def _noted(self, equation: Equation, token: Value, step: Value) -> list[Value]:
+        return self._loaded(equation, functools.partial(self._past, step))
 
     def _entry(self, name: str, index: Value) -> Value:
         """The address of an entry, for the lane that scalar code runs for or else the first."""

@@ -25,7 +25,6 @@ class Lanes(abc.ABC):
 
     memory: Any  # threaded through branches and loops, to keep accesses in order
     burst: int  # the most steps that `until_stalled` takes
-    branches: bool  # whether code that no lane runs is skipped
     lone: bool  # whether a lane has no others to keep in step with
 
     @abc.abstractmethod
@@ -79,6 +78,20 @@ class Lanes(abc.ABC):
         )
         return state
 
+    def history_length(self, state: Any) -> int:
+        """How many steps of this state `run_ahead` has room for. Only a CPU's vectors have any."""
+        return 0
+
+    def run_ahead(
+        self, step: Callable[[Scalar, State], State], state: State, steps: int
+    ) -> Callable[[Scalar], State]:
+        """Takes `step(k, state)` for each k below `steps`, in all lanes and with no masks.
+
+        Returns a function from k to the state after k steps. Where k differs between lanes, call
+        it under `when(..., rare=True)`. A step must write no memory.
+        """
+        raise NotImplementedError
+
     def threaded(self, function: Callable[[Any], Any]) -> Callable[[Any], Any]:
         """`function`, taking and returning memory beside its state."""
 
@@ -106,6 +119,8 @@ current = _current.get
 
 def select(condition: Scalar, chosen: State, otherwise: State) -> State:
     """`jnp.where` over pytrees."""
+    if isinstance(condition, bool | np.bool_):
+        return chosen if condition else otherwise
 
     def pick(a: Scalar, b: Scalar) -> Scalar:
         return b if a is b else jnp.where(condition, a, b)

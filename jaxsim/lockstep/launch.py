@@ -41,8 +41,9 @@ class _Order(NamedTuple):
         return Batch(engine, self.outputs, self.jobs, self.rows, workers)
 
     def wastes_lanes(self, engine: Engine) -> bool:
-        """Whether the chains are so few that a kernel with one lane would be faster."""
-        return engine.lanes > 1 and self.jobs * self.most <= 2 * engine.most_workers(None)
+        """Whether the chains are so few that a kernel with fewer lanes would be faster."""
+        fewest, chains = engine.task.program.fewest_lanes, self.jobs * self.most
+        return engine.lanes > fewest and chains <= 2 * fewest * engine.most_workers(None)
 
 
 def run(

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxsim.lockstep.lane import Buffer, Lanes, Scalar, current, only_if, when
+from jaxsim.lockstep.lane import Buffer, Lanes, Scalar, current, loop, only_if, select, when
 
 MAX_CHAINS = 10**12
 ABORTED = 1 << 41  # added to the queue's counter, once a lane at most, so that no chain starts
@@ -65,12 +65,21 @@ class Program(abc.ABC):
         """How many of a CPU's vectors to run abreast: 0 for code that branches too much for any."""
         return 2
 
+    @property
+    def fewest_lanes(self) -> int:
+        """The lanes of the CPU kernel that runs a few chains soonest."""
+        return 1
+
     @abc.abstractmethod
     def start(self, chain: Chain) -> Any: ...
 
     def prepare(self, chain: Chain, state: Any) -> Any:
         """Runs after `start`, and whenever `attend` asks for it."""
         return state
+
+    def is_held(self, state: Any) -> Scalar:
+        """Whether a chain that has just been prepared is known to be unable to advance."""
+        return np.False_
 
     def advance(self, chain: Chain, state: Any) -> tuple[Any, Scalar]:
         """The hot part: a bounded amount of work. Also returns whether the chain can go on."""
@@ -179,7 +188,8 @@ class Task:
             return when(~retired, begin, r._replace(retired=retired.astype(np.int64)))
 
         def prepare(r: Registers) -> Registers:
-            return r._replace(phase=_MOVING, state=program.prepare(r.chain, r.state))
+            state = program.prepare(r.chain, r.state)
+            return r._replace(phase=select(program.is_held(state), _STALLED, _MOVING), state=state)
 
         def advance(r: Registers) -> Registers:
             state, moving = program.advance(r.chain, r.state)
@@ -200,10 +210,15 @@ class Task:
             return r._replace(phase=_IDLE, retired=retired)
 
         def get_moving() -> None:
-            in_phase(_STALLED, attend)
-            in_phase(_ENDED, finish)
-            in_phase(_IDLE, refill)
-            in_phase(_UNPREPARED, prepare)
+            def see_to(turns: Scalar) -> Scalar:
+                in_phase(_STALLED, attend)
+                in_phase(_ENDED, finish)
+                in_phase(_IDLE, refill)
+                in_phase(_UNPREPARED, prepare)
+                return jnp.where(lanes.recall().phase == _STALLED, turns - 1, 0)
+
+            # A held chain gets a second turn, so that its lane does not sit out a whole advance.
+            loop(lambda turns: turns > 0, see_to, np.int64(2))
 
         def one_round(rounds: Scalar) -> Scalar:
             r = lanes.recall()

@@ -1,7 +1,7 @@
 """Traces a lane's code for the fused engine, with its memory accesses as primitives."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import jax
@@ -9,14 +9,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxsim.lockstep.builder import (
-    Unsupported,
-)
+from jaxsim.lockstep.builder import Unsupported
 from jaxsim.lockstep.lane import Lanes, Scalar, State
 from jaxsim.lockstep.program import Task
 from jaxsim.lockstep.unstable import Jaxpr, Primitive
 
 _LONGEST_ARRAY = 1024
+_HISTORY_BYTES = 1 << 17  # of a thread's stack
 _TOKEN = np.dtype(np.int8)
 
 
@@ -29,18 +28,25 @@ def _primitive(name: str) -> Callable[..., list[Scalar]]:
     return primitive.bind
 
 
-PRIMITIVES = "size", "read", "write", "recall", "keep", "take", "count"
-_size, _read, _write, _recall, _keep, _take, _count = map(_primitive, PRIMITIVES)
+PRIMITIVES = "size", "read", "write", "recall", "keep", "take", "count", "note", "noted"
+_size, _read, _write, _recall, _keep, _take, _count, _note, _noted = map(_primitive, PRIMITIVES)
 _rare = _primitive("rare")  # only marks a branch, and is never lowered
+
+
+def _cells(leaf: Any) -> list[Scalar]:
+    return list(leaf.ravel()) if leaf.ndim else [leaf]
+
+
+def _assembled(cells: Iterator[Scalar], like: Any) -> Any:
+    own = [next(cells) for _ in range(like.size)]
+    return jnp.array(own, like.dtype).reshape(like.shape) if like.ndim else own[0]
 
 
 class _RecordingLanes(Lanes):
     """Leaves each access in the jaxpr as a primitive, and masks to the compiler."""
 
-    branches = True
-
-    def __init__(self, task: Task, lone: bool) -> None:
-        self.task, self.lone, self.memory = task, lone, _TOKEN.type(0)
+    def __init__(self, task: Task, width: int) -> None:
+        self.task, self.width, self.lone, self.memory = task, width, width == 1, _TOKEN.type(0)
         with self.in_force():
             self.blanks, self.tree = jax.tree.flatten(task.blank_registers(self))
         self.dtypes = tuple(blank.dtype for blank in self.blanks for _ in range(blank.size))
@@ -70,16 +76,8 @@ class _RecordingLanes(Lanes):
         )
 
     def recall(self) -> Any:
-        cells = _recall(self.memory, results=self.dtypes)
-        return jax.tree.unflatten(
-            self.tree,
-            (
-                jnp.array(cells[first : first + blank.size], blank.dtype).reshape(blank.shape)
-                if blank.ndim
-                else cells[first]
-                for blank, first in zip(self.blanks, self.first_slots, strict=False)
-            ),
-        )
+        cells = iter(_recall(self.memory, results=self.dtypes))
+        return self.tree.unflatten(_assembled(cells, blank) for blank in self.blanks)
 
     def keep(self, registers: Any, recalled: Any) -> None:
         cells: dict[int, Scalar] = {}
@@ -87,7 +85,7 @@ class _RecordingLanes(Lanes):
         for new, old, blank, first in zip(*leaves, self.blanks, self.first_slots, strict=False):
             if new is not old:
                 new = lax.convert_element_type(new, blank.dtype)
-                cells |= enumerate(new.ravel() if blank.ndim else [new], start=first)
+                cells |= enumerate(_cells(new), start=first)
         (self.memory,) = _keep(self.memory, *cells.values(), slots=tuple(cells), results=(_TOKEN,))
 
     def take(self, amount: Scalar) -> Scalar:
@@ -96,6 +94,41 @@ class _RecordingLanes(Lanes):
 
     def count(self, condition: Scalar) -> Scalar:
         return _count(self.memory, condition, results=(np.dtype(np.int32),))[0]
+
+    def history_length(self, state: Any) -> int:
+        row_bytes = self.width * sum(leaf.nbytes for leaf in jax.tree.leaves(state))
+        return 0 if self.lone else _HISTORY_BYTES // row_bytes
+
+    def run_ahead(
+        self, step: Callable[[Scalar, State], State], state: State, steps: int
+    ) -> Callable[[Scalar], State]:
+        leaves, tree = jax.tree.flatten(state)
+        changing: list[int] = []  # which leaves; the rest are not written down
+
+        def note(k: Scalar, leaves: list[Any]) -> None:
+            cells = [cell for place in changing for cell in _cells(leaves[place])]
+            (self.memory,) = _note(self.memory, k, *cells, rows=steps + 1, results=(_TOKEN,))
+
+        def take(carry: tuple[Scalar, list[Any]]) -> tuple[Scalar, list[Any]]:
+            k, old = carry
+            new = jax.tree.leaves(step(k, tree.unflatten(old)))
+            changing[:] = [place for place, leaf in enumerate(new) if leaf is not old[place]]
+            note(k + 1, new)
+            return k + 1, new
+
+        _, end = self.together(lambda carry: carry[0] < steps, take, (np.int64(0), leaves))
+        note(
+            np.int64(0),
+            [lax.convert_element_type(a, b.dtype) for a, b in zip(leaves, end, strict=True)],
+        )
+        dtypes = tuple(end[place].dtype for place in changing for _ in range(end[place].size))
+
+        def after(k: Scalar) -> State:
+            cells = iter(_noted(self.memory, k, results=dtypes))
+            noted = {place: _assembled(cells, end[place]) for place in changing}
+            return tree.unflatten(noted.get(place, leaf) for place, leaf in enumerate(leaves))
+
+        return after
 
     def when(
         self, condition: Scalar, body: Callable[[State], State], state: State, rare: bool
@@ -110,9 +143,9 @@ class _RecordingLanes(Lanes):
 
 
 @functools.lru_cache(maxsize=16)
-def trace(task: Task, lone: bool) -> tuple[Jaxpr, tuple[np.dtype, ...]]:
+def trace(task: Task, width: int) -> tuple[Jaxpr, tuple[np.dtype, ...]]:
     """A lane's jaxpr, which returns only a token, and the types of its registers."""
-    lanes = _RecordingLanes(task, lone)
+    lanes = _RecordingLanes(task, width)
 
     def run() -> Any:
         task.run_lane()

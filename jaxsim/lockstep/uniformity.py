@@ -47,7 +47,7 @@ def _equation(equation: Equation, operands: list[bool]) -> Sequence[bool]:
         return [operands[1] or equation.params["own"]] * count
     if name in elementary.FUNCTIONS and equation.outvars[0].aval.dtype.kind == "f":
         return [True]
-    return [any(operands) or name in ("scan", "lane_take", "lane_recall")] * count
+    return [any(operands) or name in ("scan", "lane_take", "lane_recall", "lane_noted")] * count
 
 
 @functools.lru_cache(maxsize=1024)

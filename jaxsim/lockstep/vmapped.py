@@ -20,7 +20,7 @@ class _MaskedLanes(Lanes):
     """Every lane runs every branch, and a mask says whose writes count."""
 
     burst = 16
-    branches = lone = False
+    lone = False
 
     def __init__(self, task: Task, fixed: Arrays, memory: Arrays) -> None:
         self.task, self.fixed, self.memory = task, fixed, memory

@@ -56,32 +56,42 @@ def failing(position: Position, condition: Scalar, status: Status) -> Position:
     return position._replace(fault=jnp.where(first, np.int32(status), position.fault))
 
 
-@functools.lru_cache(maxsize=32)
-def _packed_changes(system: System) -> list[tuple[list[np.uint64], list[tuple[int, float]]]]:
-    """Every reaction's changes as words of 2-bit fields, one for each species and size of change.
+class _Packed(NamedTuple):
+    """Changes as a word for each reaction, so that picking a word picks 32 changes.
 
-    Shifted to the top of a float64, a field reads 2, -2 or 0. So picking a word picks 32 changes.
+    Shifted to the top of a float64, a 2-bit field reads 2, -2 or 0.
     """
+
+    words: list[np.uint64]
+    fields: list[list[tuple[int, float]]]  # the species that each moves, and by what multiple
+
+
+@functools.lru_cache(maxsize=32)
+def _packed_changes(system: System) -> list[_Packed]:
     index = system.structure.species_index
-    changes = [immediate_change(step) for step in system.structure.reactions]
-    fields = sorted({(index[name], abs(by)) for own in changes for name, by in own.items() if by})
-    packed = []
-    for first in range(0, len(fields), 32):
-        shift = {field: 62 - 2 * place for place, field in enumerate(fields[first : first + 32])}
-        words = [
-            sum(
-                (1 if by > 0 else 3) << shift[index[name], abs(by)]
-                for name, by in own.items()
-                if (index[name], abs(by)) in shift
-            )
-            for own in changes
-        ]
-        packed.append((list(np.array(words, np.uint64)), list(shift)))
-    return packed
+    signs: dict[tuple[int, float], np.ndarray] = {}  # by species and size of change
+    for j, step in enumerate(system.structure.reactions):
+        for name, by in immediate_change(step).items():
+            blank = np.zeros(system.reaction_count, int)
+            signs.setdefault((index[name], abs(by)), blank)[j] = np.sign(by)
+    # Species that always move together, such as a free and a bound promoter, share a field.
+    fields: dict[tuple[int, ...], list[tuple[int, float]]] = {}
+    for (species, size), own in sorted(signs.items()):
+        if own.any():
+            first = own[own.nonzero()[0][0]]
+            fields.setdefault(tuple(first * own), []).append((species, first * size / 2))
+    codes = np.array([0, 1, 3], np.uint64)[
+        np.array([*fields], int).reshape(-1, system.reaction_count)
+    ]
+    codes <<= (62 - 2 * (np.arange(len(codes), dtype=np.uint64) % 32))[:, None]
+    moved = [*fields.values()]
+    return [
+        _Packed(list(codes[k : k + 32].sum(0)), moved[k : k + 32]) for k in range(0, len(codes), 32)
+    ]
 
 
 def change_tables(system: System) -> dict[str, np.ndarray]:
-    return {f"changes.{k}": np.array(words) for k, (words, _) in enumerate(_packed_changes(system))}
+    return {f"changes.{k}": np.array(own.words) for k, own in enumerate(_packed_changes(system))}
 
 
 def _changed(system: System, counts: Any, reaction: Chosen, go: Scalar) -> tuple[Scalar, ...]:
@@ -90,10 +100,11 @@ def _changed(system: System, counts: Any, reaction: Chosen, go: Scalar) -> tuple
         looked_up = reaction.number is not None
         word = Buffer(f"changes.{k}")[reaction.number] if looked_up else reaction.pick(words)
         word = lax.select(go, word, np.uint64(0))
-        for place, (species, size) in enumerate(fields):
+        for place, moved in enumerate(fields):
             bits = (word << np.uint64(2 * place)) & np.uint64(3 << 62)
             twice = lax.bitcast_convert_type(bits, np.float64)
-            counts[species] = multiply_add(twice, np.float64(size / 2), counts[species])
+            for species, half in moved:
+                counts[species] = multiply_add(twice, np.float64(half), counts[species])
     return tuple(counts)
 
 

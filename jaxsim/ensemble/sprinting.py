@@ -1,0 +1,106 @@
+"""The fastest way through firings, for a CPU's vectors: take them first and check them later.
+
+All lanes take a fixed number of firings, heedless of saved times and stops, and write down each
+state. Saved times are then looked up in that history, and a chain that has overshot a stop goes
+back to its last good state. A chain does just what it would in a `Burst`.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+
+from jaxsim.ensemble.moving import Burst
+from jaxsim.ensemble.saving import Saving, save_once, save_until_due
+from jaxsim.ensemble.state import State
+from jaxsim.lockstep import Scalar, for_range, select, when
+from jaxsim.lockstep.lane import current
+from jaxsim.methods.system import Position
+from jaxsim.results.status import Status
+
+_FEWEST_STEPS, _MOST_STEPS = 8, 32  # in a sprint; a stop loses half of them
+_SPRINTS = 64  # in a row, unless a chain stalls
+
+Moment = tuple[Position, Any]  # with what the observer has seen
+
+
+def run(burst: Burst) -> tuple[State, Scalar]:
+    """As `Burst.run`, which it leaves the chains to if the lanes have no room for a history."""
+    lanes, state = current(), burst.state
+    moment = state.position, state.seen
+    steps = np.int64(min(lanes.history_length(moment), _MOST_STEPS))
+    if steps < _FEWEST_STEPS:
+        return burst.run()
+
+    def sprint(carry: tuple[Any, ...]) -> tuple[Any, ...]:
+        moment, _, saving, _, left = carry
+        moment, arrival, saving, kept = _sprint(burst, steps, moment, saving)
+        left = jnp.where(lanes.count(kept < steps) > 0, 0, left - 1)
+        return moment, arrival, saving, kept, left
+
+    saving = Saving(state.saved, state.next_save, np.int32(Status.OK))
+    start = moment, state.arrival, saving, steps, np.int32(_SPRINTS)
+    (position, seen), arrival, saving, kept, _ = lanes.together(lambda c: c[-1] > 0, sprint, start)
+    fault = jnp.where(saving.fault == Status.OK, position.fault, saving.fault)
+    state = state._replace(position=position._replace(fault=fault), seen=seen, arrival=arrival)
+    return state._replace(saved=saving.saved, next_save=saving.next_save), kept == steps
+
+
+def _history(burst: Burst, steps: Any, start: Moment) -> Callable[[Scalar], Moment]:
+    """Takes the steps. Returns a function from k to the chain after k of them."""
+
+    def counted(k: Scalar, moment: Moment) -> Moment:
+        """Every step is a firing, so their count need not be written down."""
+        return moment[0]._replace(firings=start[0].firings + k), moment[1]
+
+    def step(k: Scalar, moment: Moment) -> Moment:
+        before = counted(k, moment)
+        proposal = burst.method.propose(burst.kinetics, before[0])
+        position, seen = burst.carry_out(proposal, np.True_, before)
+        return position._replace(firings=moment[0].firings), seen
+
+    noted = current().run_ahead(step, start, int(steps))
+    return lambda k: counted(k, noted(k))
+
+
+def _sprint(
+    burst: Burst, steps: Any, start: Moment, saving: Saving
+) -> tuple[Moment, Scalar, Saving, Scalar]:
+    """The chain after a sprint, until when it holds, its saving, and how many steps it kept."""
+    state, after = burst.state, _history(burst, steps, start)
+    latest = burst.latest_firing(start[0], state.horizon, state.end)
+
+    def time_of(k: Scalar) -> Scalar:
+        return after(k)[0].now
+
+    def is_good(k: Scalar) -> Scalar:
+        """Whether the chain was free to make firing k. Once it is not, it never is again."""
+        before = after(k - 1)[0]
+        return (time_of(k) <= latest) & (before.fault == Status.OK) & burst.has_allowance(before)
+
+    def last_good(_: Any) -> tuple[Scalar, Scalar]:
+        def look(k: Scalar, found: tuple[Scalar, Scalar]) -> tuple[Scalar, Scalar]:
+            return select(is_good(k), (k, time_of(k)), found)
+
+        return for_range(1, steps + 1, look, (np.int64(0), start[0].now))
+
+    def steps_until(time: Scalar) -> Scalar:
+        return for_range(1, steps + 1, lambda k, n: n + (time_of(k) <= time), np.int64(0))
+
+    def save(saving: Saving) -> Saving:
+        k = steps_until(saving.next_save)
+
+        def from_history(saving: Saving) -> Saving:
+            position, seen = after(k)
+            then = state._replace(position=position, seen=seen)
+            return save_once(burst.observer, burst.chain, then, saving)
+
+        return when(k >= 0, from_history, saving, rare=True)  # each lane has its own k
+
+    kept, now = when(~is_good(steps), last_good, (steps, time_of(steps)))
+    saving = save_until_due(burst.chain, state._replace(arrival=now), save, saving)
+    kept = when(saving.fault != Status.OK, lambda _: steps_until(saving.next_save), kept)
+    end = after(steps), now
+    moment, arrival = when(kept < steps, lambda _: (after(kept), time_of(kept + 1)), end, rare=True)
+    return moment, arrival, saving, kept
