@@ -68,6 +68,31 @@ def test_chain_by_chain_with_inputs_events_and_delays(method):
     assert_engines_agree(EVERYTHING, 2.0, n=20, method=method)
 
 
+def test_chains_that_overshoot_go_back_to_where_the_reference_stops():
+    """At an input's step, an event, extinction, max_firings, a bad burst, and a value too large."""
+    net = js.Network(
+        "X -> X + geometric(size) X @ k\nX -> 0 @ 1",
+        params={"k": js.Steps({0: 0.5, 1.5: 0.3}), "size": 2.0},
+        initial={"X": 6},
+        events=[js.Event(every=0.7, set={"X": "binomial(X, 0.9)"})],
+    )
+    options = {
+        "per_chain": {"size": np.resize([2.0, 2.0, 1.0, 9.0, 30.0, np.inf], 300)},
+        "save": ["X", "max(X)"],
+        "dtype": np.int8,
+        "max_firings": 45,
+        "on_failure": "flag",
+    }
+    times = np.sort([*np.linspace(0, 4, 41), *np.linspace(1, 1.01, 20)])
+    fused, vmapped = (js.simulate(net, times, seed=0, engine=e, **options) for e in ("fused", "vmap"))
+    reasons = js.Status.OK, js.Status.MAX_FIRINGS, js.Status.BAD_COUNT, js.Status.DOES_NOT_FIT
+    assert set(np.asarray(fused.status).tolist()) == set(reasons)
+    assert (fused["X"][:, -1] == 0).any()
+    for part in ("status", "reached", "firings", "counts"):
+        np.testing.assert_array_equal(getattr(fused, part), getattr(vmapped, part))
+    np.testing.assert_array_equal(fused.final.memory["stream"], vmapped.final.memory["stream"])
+
+
 def test_an_unknown_primitive_warns_once_and_runs_on_vmap():
     def middle(x, p, t):
         return jnp.sort(jnp.array([x["X"], 2.0, 9.0]))[1]
