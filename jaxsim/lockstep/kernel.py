@@ -51,12 +51,6 @@ class Kernel:
         if not gpu:
             function.attributes.alignstack = 64  # or spilled vectors straddle cache lines
         self.worker = self._gpu_thread(function) if gpu else function.args[-1]
-        self.sizes = {
-            name: b.load_at(self.pointers["sizes"], I64(place), I64)
-            for place, name in enumerate(task.size_names)
-        }
-        # A GPU thread that stalls waits for the rest of its warp, so its bursts are short.
-        self.sizes["burst"] = I32(16 if gpu else 256)
         self.history: list[Value] = []  # on the stack, for each number that `run_ahead` notes
         rules = {f"lane_{name}": getattr(self, f"_{name}") for name in PRIMITIVES}
         self.lowering = Lowering(b, rules)
@@ -151,12 +145,19 @@ class Kernel:
             own = b.address(self.pointers[name], b.add(first, b.lane), scalar_type(dtype))
             return b.address(own, b.mul(index, I64(self.lanes)), scalar_type(dtype))
         if kind == "sum" and not self.gpu:
-            length = b.mul(self.sizes["jobs"], self.sizes[f"{name}.width"])
+            length = b.mul(self._size_of("jobs"), self._size_of(f"{name}.width"))
             index = b.add(b.mul(self.worker, length), index)
         return b.address(self.pointers[name], index, scalar_type(dtype))
 
+    def _size_of(self, name: str) -> Value:
+        """Loaded at each use: if held, the sizes would take a third of a GPU thread's registers."""
+        if name == "burst":
+            # A GPU thread that stalls waits for the rest of its warp, so its bursts are short.
+            return I32(16 if self.gpu else 256)
+        return self.b.load_at(self.pointers["sizes"], I64(self.task.size_names.index(name)), I64)
+
     def _size(self, equation: Equation) -> list[Value]:
-        return [self.sizes[equation.params["name"]]]
+        return [self._size_of(equation.params["name"])]
 
     def _read(self, equation: Equation, token: Value, index: Value) -> list[Value]:
         b, name, dtypes = self.b, equation.params["name"], equation.params["results"]

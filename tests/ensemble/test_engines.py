@@ -84,7 +84,9 @@ def test_chains_that_overshoot_go_back_to_where_the_reference_stops():
         "on_failure": "flag",
     }
     times = np.sort([*np.linspace(0, 4, 41), *np.linspace(1, 1.01, 20)])
-    fused, vmapped = (js.simulate(net, times, seed=0, engine=e, **options) for e in ("fused", "vmap"))
+    fused, vmapped = (
+        js.simulate(net, times, seed=0, engine=e, **options) for e in ("fused", "vmap")
+    )
     reasons = js.Status.OK, js.Status.MAX_FIRINGS, js.Status.BAD_COUNT, js.Status.DOES_NOT_FIT
     assert set(np.asarray(fused.status).tolist()) == set(reasons)
     assert (fused["X"][:, -1] == 0).any()
