@@ -11,6 +11,7 @@ import numpy as np
 from jax import lax
 
 from jaxsim.ensemble import resuming
+from jaxsim.ensemble.driver import Driver
 from jaxsim.ensemble.launcher import Launcher, shared_row
 from jaxsim.ensemble.state import Observer, State
 from jaxsim.ensemble.study import Options, prepare
@@ -48,6 +49,10 @@ class _Handover(Observer):
         chain.buffer("outcome").write(0, [state.position.fault, state.position.firings])
 
 
+class _Interval(Driver):
+    has_short_chains = True
+
+
 def particle_filter(
     net: Network, times: Any, log_weight: LogWeight, **options: Unpack[Options]
 ) -> Filtered:
@@ -75,14 +80,16 @@ def particle_filter(
     if not isinstance(log_weight, jax.tree_util.Partial):
         log_weight = jax.tree_util.Partial(log_weight)
     launcher = study.launcher(system, _Handover(system))
+    fields = (getattr(launcher.driver, field.name) for field in dataclasses.fields(Driver))
+    launcher = dataclasses.replace(launcher, driver=_Interval(*fields))
     return _filtered(launcher, study.inputs(system), dict(study.network.extras), log_weight)
 
 
-def _ancestors(weights: Value, u: Value) -> Value:
-    """Systematic resampling, in time linear in the number of particles."""
-    n, below = len(weights), jnp.cumsum(weights)
-    copied = jnp.floor(below / below[-1] * n + u).astype(np.int32)  # up to each particle
-    return jnp.cumsum(jnp.zeros(n, np.int32).at[copied[:-1]].add(1, mode="drop"))
+def _ancestors(running: Value, u: Value) -> Value:
+    """Systematic resampling from the running sums of the weights, in linear time."""
+    n = len(running)
+    copied = jnp.floor(running[:-1] / running[-1] * n + u).astype(np.int32)  # up to each particle
+    return jnp.cumsum(jnp.zeros(n, np.int32).at[copied].add(1, mode="drop"))
 
 
 def _handed_over(system: System, values: Value, arrays: Mapping[str, Value]) -> dict[str, Value]:
@@ -107,8 +114,9 @@ def _filtered(
     times, (t0, max_firings), key = (inputs[name][0, 0] for name in ("times", "span", "key"))
     failed_before = inputs["resumed"][..., 3].any()
 
-    def observe(particles: dict[str, Value], interval: Any) -> tuple[dict[str, Value], Any]:
-        i, begin, end, own_key, u = interval
+    def observe(carry: tuple[Any, ...], interval: Any) -> tuple[Any, Any]:
+        (particles, firings, lost), (i, begin, end, own_key, u) = carry, interval
+        begin = jnp.where(lost, end, begin)  # once the likelihood is 0, the particles stand still
         # Every interval has new streams, so copies of a particle part ways.
         fresh = {
             "times": shared_row(end),
@@ -123,24 +131,16 @@ def _filtered(
         logs = jnp.asarray(log_weight(i, Readings(system.structure, scope.__getitem__)), float)
         if logs.shape not in ((), (n,)):
             raise ModelError(f"log_weight gave the shape {logs.shape}, not one for each particle.")
-        logs = jnp.broadcast_to(jnp.where(jnp.isnan(logs), -np.inf, logs), n)
-        fault, firings = arrays["outcome"][0].T
+        fault, fired = arrays["outcome"][0].T
+        logs = jnp.where(fault != Status.OK, np.inf, jnp.where(jnp.isnan(logs), -np.inf, logs))
         top = logs.max()
-        alive = jnp.isfinite(top) & (fault == Status.OK).all()
-        weights = jnp.where(alive, jnp.exp(logs - top), 1.0)
-        term = jnp.where(alive, top + jnp.log(weights.mean()), -np.inf)
-        ess = jnp.where(alive, weights.sum() ** 2 / (weights**2).sum(), 0.0)
-        kept = _ancestors(weights, u)
+        lost |= ~jnp.isfinite(top)
+        weights = jnp.where(lost, 1.0, jnp.exp(logs - top))
+        running = jnp.cumsum(weights)
+        kept = _ancestors(running, u)
         resampled = {name: x[:, kept] if x.shape[1] > 1 else x for name, x in moved.items()}
-        return resampled, (term, ess, firings.sum())
-
-    def unless_lost(carry: tuple[Any, Value], interval: Any) -> tuple[Any, Any]:
-        """Once the likelihood is 0, the particles stand still: their intervals have no length."""
-        particles, lost = carry
-        i, begin, end, *rest = interval
-        particles, found = observe(particles, (i, jnp.where(lost, end, begin), end, *rest))
-        lost |= found[0] == -np.inf
-        return (particles, lost), (jnp.where(lost, -np.inf, found[0]), found[1] * ~lost, found[2])
+        found = jnp.stack([top + jnp.log(running[-1] / n), running[-1] ** 2 / (weights @ weights)])
+        return (resampled, firings + fired, lost), jnp.where(lost, np.array([-np.inf, 0]), found)
 
     steps = np.arange(len(times))
     keys = key_for(key, np.arange(len(times) + 1))
@@ -148,8 +148,9 @@ def _filtered(
         jax.random.wrap_key_data(keys[-1], impl="threefry2x32"), steps.shape
     )
     intervals = steps, jnp.append(t0, times[:-1]), times, keys[:-1], offsets
-    start = _first_particles(system, inputs, outputs, n), np.False_
-    terms, ess, firings = lax.scan(unless_lost, start, intervals)[1]
+    start = _first_particles(system, inputs, outputs, n), np.zeros(n), np.False_
+    (_, firings, _), found = lax.scan(observe, start, intervals)
+    terms, ess = found.T
     return Filtered(terms.sum(), terms, ess, firings.sum().astype(np.int64))
 
 

@@ -97,7 +97,7 @@ def test_impossible_data_and_failed_particles_give_minus_infinity():
 def test_resampling_copies_each_particle_its_share_rounded(seed):
     rng = np.random.default_rng(seed)
     weights = rng.exponential(size=50) ** 3 * (rng.random(50) < 0.6)
-    copies = np.bincount(jax.jit(_ancestors)(weights, rng.random()), minlength=50)
+    copies = np.bincount(jax.jit(_ancestors)(weights.cumsum(), rng.random()), minlength=50)
     assert (np.abs(copies - 50 * weights / weights.sum()) < 1).all()
 
 

@@ -80,7 +80,7 @@ def _(primals: tuple, tangents: tuple) -> tuple[Value, Value]:
 
 
 class _CheapSlopes:
-    """Spares a Hill function's derivative the power, logarithm and four divisions of JAX's rules."""
+    """Spares a Hill function's derivative the power, logarithm and divisions of JAX's rules."""
 
     def __init__(self) -> None:
         self.quotients: dict[int, tuple[Value, ...]] = {}  # by id: each, and its two operands

@@ -13,8 +13,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxsim.ensemble.state import State
-from jaxsim.inference.gradients.derivatives import gradient
 from jaxsim.inference.gradients.copies import Borrowed, is_python
+from jaxsim.inference.gradients.derivatives import gradient
 from jaxsim.inference.gradients.obstacles import names_read, traced_flows
 from jaxsim.inference.gradients.tracker import BLIND, Tracker, Vector, burst_weight, exposure
 from jaxsim.lockstep import Buffer, Chain, Scalar, for_range, when

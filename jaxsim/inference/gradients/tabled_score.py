@@ -15,8 +15,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxsim.ensemble.state import State
-from jaxsim.inference.gradients.derivatives import pullback
 from jaxsim.inference.gradients.copies import is_python
+from jaxsim.inference.gradients.derivatives import pullback
 from jaxsim.inference.gradients.obstacles import names_read
 from jaxsim.inference.gradients.tracker import BLIND, Tracker, Vector
 from jaxsim.lockstep import Buffer, Chain, Scalar, as_index, for_range, only_if, when
