@@ -11,7 +11,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.scipy.special import logsumexp
+from jax.scipy.special import logsumexp, ndtr
 
 from jaxsim import metropolis
 from jaxsim.inference.bayes.cloud import TAILS, Cloud
@@ -34,17 +34,17 @@ def _log_density(point: Value, *rest: Any) -> Value:
 
 
 @jax.jit
-def _propose(key: Value, x: Value, centres: Value, factor: Value) -> tuple[Value, Value]:
-    """`factor` is the cloud's, and lower triangular."""
-    d, keys = len(x), jax.random.split(key)
-    z = jax.random.normal(keys[0], (d + TAILS,))
-    kind, which, length = jax.random.uniform(keys[1], (3,))
+def _propose(key: Value, x: Value, centres: Value, factor: Value, inverse: Value) -> tuple:
+    """A point, and the log of Hastings's ratio. `factor` is the cloud's."""
+    d = len(x)
+    z = jax.random.normal(key, (d + TAILS + 3,))  # one draw, since each is slow to compile
+    z, (kind, which, length) = z[:-3], ndtr(z[-3:])
     step = factor @ z[:d]
     leap = centres[(which * len(centres)).astype(int)] + step / jnp.sqrt((z[d:] ** 2).mean())
     walk = x + step * 2.38 / (_WIDTH * np.sqrt(d)) * 0.1 ** (length**2)
 
     def log_cloud(point: Value) -> Value:
-        offsets = jax.scipy.linalg.solve_triangular(factor, (point - centres).T, lower=True)
+        offsets = inverse @ (point - centres).T
         return logsumexp(-(TAILS + d) / 2 * jnp.log1p((offsets**2).sum(0) / TAILS))
 
     leaps = kind < _LEAPS
@@ -58,13 +58,14 @@ def sampled(
     likelihood, cloud = model.likelihood, dataclasses.replace(cloud, width=_WIDTH)
 
     def run(starts: Value, cloud: Cloud, warmup: int, steps: int, thin: int) -> metropolis.Chains:
+        shape = cloud.centres, cloud.factor, np.linalg.inv(cloud.factor)
         with warnings.catch_warnings(action="ignore", category=metropolis.MixingWarning):
             return metropolis.sample(
                 _log_density,
                 starts,
                 steps,
                 seed=model.next_seed(),
-                proposal=metropolis.Proposal(_propose, args=(cloud.centres, cloud.factor)),
+                proposal=metropolis.Proposal(_propose, args=shape),
                 warmup=warmup,
                 thin=thin,
                 args=(likelihood.experiments, model.priors),

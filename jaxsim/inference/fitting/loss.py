@@ -54,7 +54,8 @@ class Loss:
     def work(self, point: np.ndarray) -> float:
         """About how many nanoseconds the master equation takes there."""
         values, parts = self.coordinates.decode(point), self.likelihood.parts
-        return sum(part.finder.work(part.experiment, values) for part in parts if part.finder)
+        solved = ((part.finder, part.experiment) for part in parts if part.finder)
+        return sum(finder.work(own.bounds, values, bool(own.route.steps)) for finder, own in solved)
 
     @property
     def is_out_of_work(self) -> bool:

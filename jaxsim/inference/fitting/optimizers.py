@@ -69,24 +69,24 @@ def lbfgs_round(
     basis = np.pad(basis, ((0, 0), (0, len(held) - basis.shape[1])))  # optax compiles one shape
     init, update = _lbfgs(hessian is not None)
     place, losses = np.zeros(len(held)), [at.loss]
-    state = init(place)
+    state, is_fresh = init(place), True
     for _ in range(steps):
         slope = at.slope @ basis
         step, state = update(slope, state, place)
         step = -np.asarray(step)
-        if hessian is None and state.count == 1 and slope.any():
+        if hessian is None and is_fresh and slope.any():
             step = -slope / np.linalg.norm(slope)  # on a plateau the slope gives no scale
         if not step @ slope < 0 or (hessian is not None and slope @ slope < 2 * _AIMED_FOR):
             break
         before, (at, length) = at, _line_search(loss, at, basis @ step)
-        is_clipped = not np.allclose(at.point, before.point + length * basis @ step, 0, 1e-12)
+        is_clipped = np.abs(at.point - before.point - length * basis @ step).max() > 1e-12
         losses.append(at.loss)
         is_stalled = before.loss - at.loss < _AIMED_FOR / 10
         if is_stalled or is_clipped or loss.is_out_of_work or is_enough(losses):
             break
         place = place + length * step
-        if (at.slope - before.slope) @ basis @ step <= 0:  # L-BFGS cannot learn from a concave step
-            state = init(place)
+        is_fresh = (at.slope - before.slope) @ basis @ step <= 0  # a concave step teaches nothing
+        state = init(place) if is_fresh else state
     return at
 
 

@@ -232,9 +232,9 @@ class BoundsFinder:
         problem = self._problem(self.experiment, dict(bounds))
         return problem, *problem.space(problem.fixed_limits())[:2]
 
-    def work(self, experiment: Experiment, point: Value) -> float:
-        """About how many nanoseconds all its series take."""
-        _, process, space = self._states(experiment.bounds)
+    def work(self, bounds: Bounds, point: Value, is_even: bool = False) -> float:
+        """About how many nanoseconds all the series take, perhaps in even steps."""
+        experiment, (_, process, space) = self.experiment, self._states(bounds)
         cost = factor_work(space.links) * experiment.starts_at_rest
         if not experiment.is_instant:
             series = next(experiment.series(point))
@@ -244,10 +244,10 @@ class BoundsFinder:
             rates = (process.rates(space.counts, space.live, numbers, t)[0] for t in moments)
             jumps = np.mean([own.sum(0).max() for own in rates]) * (times[-1] - series.t0)
             costs = work(space.links, jumps, len(times))
-            cost += costs["uniformization"] if experiment.route.steps else min(costs.values())
+            cost += costs["uniformization"] if is_even else min(costs.values())
         return cost * len(experiment.rows.times)
 
     def _affordable(self, bounds: Bounds, point: Value) -> Bounds:
         problem, _, space = self._states(bounds)
-        problem.check_work(space, self.work(self.experiment.replace(bounds=bounds), point))
+        problem.check_work(space, self.work(bounds, point))
         return bounds

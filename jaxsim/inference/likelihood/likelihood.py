@@ -20,11 +20,12 @@ from jaxsim.inference.likelihood.via_moments import LinearNoise
 from jaxsim.inference.likelihood.via_ode import RateEquations
 from jaxsim.inference.likelihood.via_particles import Particles
 from jaxsim.lockstep.random import key_words
+from jaxsim.lockstep.unstable import is_tracing
 from jaxsim.master.space import OTHER_METHODS, TooLarge
 from jaxsim.network import Network
 from jaxsim.network.arguments import check_network, given_options
 from jaxsim.network.functions import Value
-from jaxsim.network.inputs import as_floats, is_traced
+from jaxsim.network.inputs import as_floats
 from jaxsim.network.network import named
 
 ROUTES: dict[str, type[Route]] = {
@@ -79,7 +80,7 @@ def evaluated(
     run = _with_gradient if gradient else _value
     least = None if floor is None else np.float64(floor)
     found: Any = [run(own, point, keys[i], least) for i, own in enumerate(experiments)]
-    found = found if is_traced(found) else jax.tree.map(np.asarray, found)
+    found = found if is_tracing() else jax.tree.map(np.asarray, found)
     found, slopes = zip(*found, strict=True) if gradient else (found, None)
     totals, terms = zip(*found, strict=True)
     return Evaluation(sum(totals), terms, sum(slopes) if slopes else None)
@@ -194,7 +195,7 @@ class Likelihood:
         """Moves out the automatic bounds that were too tight at `point`. False if none were."""
         changed = False
         for i, (part, terms) in enumerate(zip(self.parts, found.terms, strict=True)):
-            if part.finder and np.isfinite(terms.leaks).all():
+            if part.finder and not part.finder.is_all_given and np.isfinite(terms.leaks).all():
                 with self._naming_other_routes():
                     wider = part.finder.widened(part.experiment.bounds, point, terms.leaks)
                 if wider != part.experiment.bounds:

@@ -3,7 +3,6 @@
 import copy
 import dataclasses
 import functools
-import math
 import numbers
 import warnings
 from collections.abc import Callable, Hashable, Mapping
@@ -16,7 +15,7 @@ from jaxsim.inference.likelihood.likelihood import SEARCH_DEFAULTS, Likelihood, 
 from jaxsim.lockstep.unstable import is_tracing
 from jaxsim.network import Network
 from jaxsim.network.arguments import check_network
-from jaxsim.network.functions import Value, array_module
+from jaxsim.network.functions import Value
 from jaxsim.network.inputs import as_floats, is_traced
 from jaxsim.network.network import named
 
@@ -53,7 +52,7 @@ def log_likelihood(
     """
     net, params = check_network(net), named(params, "params")
     options["bounds"] = named(bounds, "bounds")
-    if any(math.isnan(x) for x in params.values() if _is_number(x) and not is_traced(x)):
+    if any(not isinstance(x, jax.core.Tracer) and x != x for x in params.values() if _is_number(x)):
         return np.float64(-np.inf)
     if is_tracing():
         likelihood, point = _for_tracing(net, data, params, via, options)
@@ -61,16 +60,18 @@ def log_likelihood(
     else:
         likelihood, point = _for_plain_call(net, data, params, via, options)
         found = likelihood.evaluate_widening(point, seed)[0]
-    if not is_traced(found.total) and (fault := likelihood.explain_leak(found)):
-        warnings.warn(f"The log-likelihood is -inf. {fault}", RuntimeWarning, stacklevel=2)
+    if not is_traced(found.total):
+        if fault := likelihood.explain_leak(found):
+            warnings.warn(f"The log-likelihood is -inf. {fault}", RuntimeWarning, stacklevel=2)
+        return np.float64(found.total if found.total < np.inf and not fault else -np.inf)
     is_sound = found.total < np.inf
     for part, terms in zip(likelihood.parts, found.terms, strict=True):
         is_sound &= terms.leaks.sum() <= most_leak(part)
-    return array_module(found.total).where(is_sound, found.total, -np.inf)[()]
+    return jax.numpy.where(is_sound, found.total, -np.inf)
 
 
 def _is_number(value: Any) -> bool:
-    return isinstance(value, numbers.Real) or getattr(value, "shape", None) == ()
+    return isinstance(value, float | numbers.Real) or getattr(value, "shape", None) == ()
 
 
 def _for_tracing(
@@ -89,13 +90,13 @@ def _for_plain_call(
     net: Network, data: Any, params: Mapping[str, Any], via: str | None, options: Mapping[str, Any]
 ) -> tuple[Likelihood, Value]:
     """Every plain parameter is made free, so that one set-up serves all of their values."""
-    derived = dict(net.assigned)
-    values = {name: x for name, x in net.params.items() if name not in derived} | dict(params)
+    derived, own = dict(net.assigned), zip(net.structure.params, net.values.tolist(), strict=True)
+    values = {**{name: x for name, x in own if name not in derived}, **net.extras, **params}
 
     def prepared(held: set[str]) -> tuple[Likelihood, set[str]]:
         free = [name for name, x in values.items() if _is_number(x) and name not in held]
-        fixed = [(name, x) for name, x in values.items() if name in held or not _is_number(x)]
-        key = _as_key(net.structure, net.assigned, net.amounts, data, free, via, fixed, options)
+        fixed = {name: values[name] for name in values.keys() - free}
+        key = net.structure, net.assigned, *free, _as_key(net.amounts, data, via, fixed, options)
         make = functools.partial(Likelihood, net, data, free, via, params, options, _DEFAULTS)
         return _kept(_SetUp(key, make))
 
@@ -103,7 +104,7 @@ def _for_plain_call(
     likelihood, behind_counts = prepared(species := set(net.species))
     if behind_counts != species:
         likelihood, _ = prepared(behind_counts)
-    point = as_floats([values[slot.name] for slot in likelihood.slots], "params")
+    point = np.array([values[slot.name] for slot in likelihood.slots], float)
     likelihood = copy.copy(likelihood)  # bounds widen for this call alone
     # A solve in time is slow to compile, so bounds that would need widening are worth avoiding.
     likelihood.find_bounds(point, not all(own.is_instant for own in likelihood.experiments))
@@ -128,6 +129,6 @@ def _as_key(*arguments: Any) -> Hashable:
     for i, leaf in enumerate(leaves):
         if isinstance(leaf, np.ndarray | jax.Array):
             leaves[i] = leaf.shape, leaf.dtype, leaf.tobytes()
-        elif not isinstance(leaf, Hashable):
+        elif type(leaf).__hash__ is None:
             leaves[i] = object()
     return tree, *leaves
