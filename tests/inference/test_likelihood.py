@@ -133,6 +133,14 @@ def test_conditions_that_set_initial_counts():
         assert js.log_likelihood(net, cell, {"n": n}) == pytest.approx(own, abs=1e-7)
 
 
+@pytest.mark.slow
+def test_a_stationary_start_sets_the_counts_that_follow_from_its_values():
+    net = js.Network("A <-> B @ 1, 2", {"n": 10}, {"A": "2*n"})
+    cells = js.Snapshots({"B": [3, 9]}, columns="B", initial=js.Stationary(params={"n": 6}))
+    exact = stats.binom.logpmf([3, 9], 12, 1 / 3).sum()
+    assert js.log_likelihood(net, cells) == pytest.approx(exact, abs=1e-9)
+
+
 @pytest.mark.parametrize(
     ("noise", "level", "density"),
     [

@@ -14,7 +14,7 @@ import numpy as np
 from jax.scipy.special import logsumexp, ndtr
 
 from jaxsim import metropolis
-from jaxsim.inference.bayes.cloud import TAILS, Cloud
+from jaxsim.inference.bayes.cloud import TAILS, Cloud, outermost
 from jaxsim.inference.bayes.model import BayesModel
 from jaxsim.inference.likelihood.likelihood import evaluated
 from jaxsim.network.functions import Value
@@ -56,6 +56,9 @@ def sampled(
 ) -> metropolis.Chains:
     """In the priors' coordinates."""
     likelihood, cloud = model.likelihood, dataclasses.replace(cloud, width=_WIDTH)
+    experiments = likelihood.experiments
+    if settings["temperatures"] is None:  # hot chains stray too far to choose a solver for them
+        experiments = likelihood.experiments_for(model.priors.values(outermost(cloud.centres)))
 
     def run(starts: Value, cloud: Cloud, warmup: int, steps: int, thin: int) -> metropolis.Chains:
         shape = cloud.centres, cloud.factor, np.linalg.inv(cloud.factor)
@@ -68,7 +71,7 @@ def sampled(
                 proposal=metropolis.Proposal(_propose, args=shape),
                 warmup=warmup,
                 thin=thin,
-                args=(likelihood.experiments, model.priors),
+                args=(experiments, model.priors),
                 noisy=likelihood.is_random,
                 **settings,
             )

@@ -21,6 +21,11 @@ def resampled(weights: np.ndarray, count: int, random: np.random.Generator) -> n
     return random.permutation(np.minimum(places, len(weights) - 1))
 
 
+def outermost(points: np.ndarray) -> np.ndarray:
+    """Those that are lowest or highest in some coordinate."""
+    return points[np.union1d(points.argmin(0), points.argmax(0))]
+
+
 @dataclasses.dataclass(frozen=True)
 class Cloud:
     """A mixture of Student's t kernels, one on each centre."""

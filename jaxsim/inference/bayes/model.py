@@ -1,13 +1,12 @@
 """A model, its data and priors: what both kinds of posterior start from."""
 
-import itertools
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from jaxsim.errors import ModelError, SimulationError
-from jaxsim.inference.bayes.cloud import Cloud
+from jaxsim.inference.bayes.cloud import Cloud, outermost
 from jaxsim.inference.bayes.priors import Priors
 from jaxsim.inference.likelihood.failures import check_free, describe
 from jaxsim.inference.likelihood.likelihood import Likelihood
@@ -78,9 +77,8 @@ class BayesModel:
         likelihood, moved = self.likelihood, False
         if not likelihood.has_bounds:
             return False
-        extremes = itertools.chain(points.argmin(0), points.argmax(0))
-        spread = range(0, len(points), len(points) // 32 + 1)
-        for values in self.priors.values(points[list(dict.fromkeys([*extremes, *spread]))]):
+        tried = np.vstack([outermost(points), points[:: len(points) // 32 + 1]])
+        for values in self.priors.values(tried):
             if likelihood.explain_leak(likelihood.evaluate(values, 0)):
                 found, widened = likelihood.evaluate_widening(values)
                 if fault := likelihood.explain_leak(found):

@@ -115,6 +115,5 @@ def _choose_particles(model: BayesModel, cloud: Cloud) -> None:
     variance = logs.var(ddof=1) if np.isfinite(logs).all() else 4 * _NOISE
     factor = 2.0 ** np.clip(np.ceil(np.log2(variance / _NOISE + 1e-9)), -3, 4)
     for i, part in enumerate(model.likelihood.parts):
-        route: Any = part.experiment.route
-        route = dataclasses.replace(route, n=max(int(route.n * factor), 2))
-        model.likelihood.parts[i] = part.with_fields(route=route)
+        n = part.experiment.route.n  # type: ignore[attr-defined]
+        model.likelihood.parts[i] = part.with_route(n=max(int(n * factor), 2))

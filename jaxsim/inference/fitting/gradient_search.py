@@ -7,16 +7,16 @@ import jax
 import numpy as np
 
 from jaxsim.errors import SimulationError
-from jaxsim.inference.fitting import hessian, optimizers, time_steps, uncertainty
+from jaxsim.inference.fitting import hessian, optimizers, uncertainty
 from jaxsim.inference.fitting.loss import Loss, Trial, best_of
 from jaxsim.inference.fitting.optimizers import CONVERGED, Descent
 from jaxsim.inference.fitting.uncertainty import Optimum
 from jaxsim.inference.likelihood.failures import explain_failure
 from jaxsim.inference.likelihood.likelihood import MOST_WIDENINGS
+from jaxsim.inference.likelihood.workload import CHEAP
 from jaxsim.network.functions import Value
 
 _FLOOR = 1e-10  # of a row's probability, while the search is still far off
-_CHEAP = 3e7  # nanoseconds of one solve
 _OUT_OF_WORK = (
     "The search stopped at max_work=, on its way to ever faster rates. The data may fix only their "
     "ratio, such as a burst size. Fix one of them, or give it limits=."
@@ -24,7 +24,7 @@ _OUT_OF_WORK = (
 
 
 class GradientSearch:
-    """Descends on a loss that is cheap and forgiving, and then makes that loss the true one."""
+    """Descends within first bounds and with a floor under each row, then takes both away."""
 
     def __init__(self, loss: Loss, optimizer: Any, steps: int) -> None:
         self.loss, self.optimizer, self.steps = loss, optimizer, steps
@@ -32,7 +32,6 @@ class GradientSearch:
 
     def run(self, points: np.ndarray, key: Value) -> Optimum:
         loss, likelihood = self.loss, self.likelihood
-        time_steps.begin(likelihood)
         loss.floor = _FLOOR
         ends = [self._descend(Descent(loss(point))) for point in points]
         found = min(ends, key=lambda end: end.best.loss)
@@ -45,8 +44,6 @@ class GradientSearch:
         found = found._replace(best=loss(floored.point))
         if not abs(found.best.loss - floored.loss) < CONVERGED / 10:
             found = self._within_bounds(self._descend(found))
-        while time_steps.refine(likelihood, self.decode(found.best.point), found.best.found):
-            found = self._within_bounds(self._again(found))
 
         if found.best.loss == np.inf:
             raise explain_failure(likelihood, self.decode(floored.point), found.best.found)
@@ -62,14 +59,12 @@ class GradientSearch:
             return start
         if self.optimizer is not None:
             return optimizers.by_optax(loss, start, self.steps, self.optimizer)
-        if (limit := time_steps.most_work(self.likelihood)) is not None:
+        # Smoothly varying rates cost in proportion to the fastest, which may be sent to infinity.
+        loads = [own.workload for own in self.likelihood.parts]
+        if limit := sum(own.problem.settings.max_work for own in loads if own and own.is_smooth):
             loss.most_work, loss.refusals = max(limit, 1.1 * loss.work(start.best.point)), 0
         found, loss.most_work = optimizers.by_lbfgs(loss, start, self.steps), np.inf
         return found
-
-    def _again(self, found: Descent) -> Descent:
-        """After the likelihood has changed."""
-        return self._descend(found._replace(best=self.loss(found.best.point)))
 
     def _may_be_local(self, found: Descent) -> bool:
         """Whether to look elsewhere. Where solving is cheap, that is always worth it."""
@@ -89,7 +84,7 @@ class GradientSearch:
         points = self.loss.coordinates.scattered(centre, 32 * size, key, 30)
         if self.likelihood.via == "master":  # faster rates can cost a thousand times as much
             works = np.array([self.loss.work(point) for point in points])
-            points = points[works <= max(_CHEAP, np.sort(works)[4 * size])][: 6 * size]
+            points = points[works <= max(CHEAP, np.sort(works)[4 * size])][: 6 * size]
         return best_of(map(self.loss, points))
 
     def _within_bounds(self, found: Descent) -> Descent:
@@ -97,7 +92,7 @@ class GradientSearch:
             point, loss, _, evaluation = found.best
             if loss == np.inf or not self.likelihood.widen(self.decode(point), evaluation):
                 break
-            found = self._again(found)
+            found = self._descend(found._replace(best=self.loss(point)))
         return found
 
     def _with_errors(self, found: Descent, ends: list[float]) -> Optimum:
@@ -109,5 +104,4 @@ class GradientSearch:
         errors = uncertainty.errors(exact, uncertainty.sandwich_spread(likelihood, exact))
         if converged and not loss.is_out_of_work:
             errors = uncertainty.profiled(loss, at, exact, errors)
-        total = time_steps.adaptive(likelihood, self.decode(at.point), at.found).total
-        return Optimum(at.point, -float(total), errors, converged, ends)
+        return Optimum(at.point, at.loss, errors, converged, ends)

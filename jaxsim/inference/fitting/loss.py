@@ -53,9 +53,12 @@ class Loss:
 
     def work(self, point: np.ndarray) -> float:
         """About how many nanoseconds the master equation takes there."""
-        values, parts = self.coordinates.decode(point), self.likelihood.parts
-        solved = ((part.finder, part.experiment) for part in parts if part.finder)
-        return sum(finder.work(own.bounds, values, bool(own.route.steps)) for finder, own in solved)
+        values, loads = (
+            self.coordinates.decode(point),
+            (own.workload for own in self.likelihood.parts),
+        )
+        works = ((own.is_smooth, own.at(values)) for own in loads if own)
+        return sum(work.uniformization if is_smooth else work.least for is_smooth, work in works)
 
     @property
     def is_out_of_work(self) -> bool:

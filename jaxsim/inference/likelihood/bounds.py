@@ -12,14 +12,11 @@ from jaxsim.errors import ModelError
 from jaxsim.inference.likelihood.experiment import Bounds, Experiment, padded_size
 from jaxsim.inference.likelihood.measurements import Measurements
 from jaxsim.inference.likelihood.noise import Noiseless
+from jaxsim.inference.likelihood.workload import Workload
 from jaxsim.master import growth
-from jaxsim.master.exponential import factor_work, work
 from jaxsim.master.modes import is_linear
 from jaxsim.master.problem import Problem
-from jaxsim.master.process import Numbers, Process
-from jaxsim.master.space import Space
 from jaxsim.master.study import Study
-from jaxsim.master.timing import timing
 from jaxsim.network import Network
 from jaxsim.network.functions import Value
 from jaxsim.network.network import named
@@ -107,7 +104,7 @@ class BoundsFinder:
         self.problem = self._problem(experiment, self.given)
         self._check_rows(table, positions)
         self.is_all_given = self.given and np.isfinite([*_open_ranges(self.problem).values()]).all()
-        self._states = functools.lru_cache(maxsize=1)(self._make_states)
+        self.workload = functools.lru_cache(maxsize=2)(self._workload)
 
     def _problem(self, series: Experiment, bounds: Any, start: Any = None) -> Problem:
         start = series.start if isinstance(series.start, Distribution) else start
@@ -150,8 +147,9 @@ class BoundsFinder:
     @functools.cached_property
     def _from_data(self) -> Bounds | None:
         """Bounds from the data and conserved totals, if these are enough."""
-        if isinstance(self.experiment.start, Distribution):
-            return None
+        start = self.experiment.start
+        if isinstance(start, Distribution) or (start is not None and start.initial):
+            return None  # its totals are not the network's
         box = _with_start(self.measured, self.experiment)
         hidden = _open_ranges(self._problem(self.experiment, dict(self._rounded(box))))
         is_few = math.prod(high + 1 for _, high in hidden.values()) <= _FEW_HIDDEN
@@ -228,26 +226,9 @@ class BoundsFinder:
         experiment = self.experiment
         return experiment.starts_at_rest and not is_linear(experiment.resting_model().structure)
 
-    def _make_states(self, bounds: Bounds) -> tuple[Problem, Process, Space]:
-        problem = self._problem(self.experiment, dict(bounds))
-        return problem, *problem.space(problem.fixed_limits())[:2]
-
-    def work(self, bounds: Bounds, point: Value, is_even: bool = False) -> float:
-        """About how many nanoseconds all the series take, perhaps in even steps."""
-        experiment, (_, process, space) = self.experiment, self._states(bounds)
-        cost = factor_work(space.links) * experiment.starts_at_rest
-        if not experiment.is_instant:
-            series = next(experiment.series(point))
-            times, network = series.rows.times, series.network
-            numbers = Numbers(network.values, dict(network.extras))
-            moments = np.linspace(series.t0, times[-1], 5 if timing(process, numbers).varies else 1)
-            rates = (process.rates(space.counts, space.live, numbers, t)[0] for t in moments)
-            jumps = np.mean([own.sum(0).max() for own in rates]) * (times[-1] - series.t0)
-            costs = work(space.links, jumps, len(times))
-            cost += costs["uniformization"] if is_even else min(costs.values())
-        return cost * len(experiment.rows.times)
+    def _workload(self, bounds: Bounds) -> Workload:
+        return Workload(self.experiment, self._problem(self.experiment, dict(bounds)))
 
     def _affordable(self, bounds: Bounds, point: Value) -> Bounds:
-        problem, _, space = self._states(bounds)
-        problem.check_work(space, self.work(bounds, point))
+        self.workload(bounds).check(point)
         return bounds

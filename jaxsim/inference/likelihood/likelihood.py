@@ -154,6 +154,9 @@ class Likelihood:
     def experiments(self) -> list[Experiment]:
         return [part.experiment for part in self.parts]
 
+    def experiments_for(self, points: Sequence[Value]) -> list[Experiment]:
+        return [part.experiment_for(points) for part in self.parts]
+
     @property
     def has_bounds(self) -> bool:
         return any(part.finder for part in self.parts)
@@ -188,8 +191,9 @@ class Likelihood:
     def evaluate(
         self, point: Value, seed: Any = None, floor: float | None = None, gradient: bool = False
     ) -> Evaluation:
+        experiments = self.experiments if is_tracing() else self.experiments_for([point])
         with self._naming_other_routes():
-            return evaluated(self.experiments, point, seed, floor, gradient)
+            return evaluated(experiments, point, seed, floor, gradient)
 
     def widen(self, point: Value, found: Evaluation) -> bool:
         """Moves out the automatic bounds that were too tight at `point`. False if none were."""

@@ -1,7 +1,7 @@
 """Joins a table to its model: sorts the rows into series, and the series into experiments."""
 
 import dataclasses
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -12,12 +12,14 @@ from jaxsim.inference.likelihood.bounds import BoundsFinder
 from jaxsim.inference.likelihood.experiment import Experiment, FixedCounts, Rows, padded_size
 from jaxsim.inference.likelihood.free import Slot
 from jaxsim.inference.likelihood.measurements import Initial, Measurements, numbered
+from jaxsim.inference.likelihood.workload import Workload
 from jaxsim.master import Stationary
 from jaxsim.network import Network
 from jaxsim.network.arguments import check_inputs
 from jaxsim.network.expression import Symbol
 from jaxsim.network.functions import Value, array_module
 from jaxsim.network.inputs import is_traced
+from jaxsim.network.network import named
 from jaxsim.results import Distribution
 
 
@@ -31,9 +33,24 @@ class Part(NamedTuple):
     rows: np.ndarray  # and its row in that series
     finder: BoundsFinder | None = None  # if the route solves a master equation
 
+    @property
+    def workload(self) -> Workload | None:
+        return self.finder and self.finder.workload(self.experiment.bounds)
+
+    def experiment_for(self, points: Iterable[Value]) -> Experiment:
+        """With the master equation's method fixed, if one serves all of these points."""
+        workload = self.workload
+        if workload and all(map(workload.is_mild, points)):
+            return self.with_route(method="uniformization").experiment
+        return self.experiment
+
     def with_fields(self, **fields: Any) -> "Part":
         """With these fields of its experiment changed."""
         return self._replace(experiment=self.experiment.replace(**fields))
+
+    def with_route(self, **fields: Any) -> "Part":
+        """With these fields of its route changed."""
+        return self.with_fields(route=dataclasses.replace(self.experiment.route, **fields))
 
 
 def _gathered(table: Measurements, positions: np.ndarray, times: np.ndarray) -> tuple[Rows, Any]:
@@ -74,11 +91,13 @@ def behind_counts(network: Network) -> dict[str, set[str]]:
     return {name: behind[name] for name in network.species}
 
 
-def _with_counts_fixed(network: Network, varied: Collection[str]) -> Network:
-    """Counts whose formulas read nothing that varies become plain numbers."""
-    if is_traced(network):
+def _with_counts_fixed(network: Network, start: Any, free: Collection[str]) -> Network:
+    """Counts whose formulas read nothing that is free become plain numbers."""
+    at_rest = named(start.params, "params") if isinstance(start, Stationary) else {}
+    if is_traced(network, at_rest):
         return network
-    counts, behind = network.initial, behind_counts(network)
+    counts, behind = network.replace(at_rest).initial, behind_counts(network)
+    varied = set(free) - at_rest.keys()
     return network.replace(initial={n: counts[n] for n in counts if behind[n].isdisjoint(varied)})
 
 
@@ -139,7 +158,7 @@ def split(
             others = {n: x for n, x in found.conditions.items() if n not in counting}
             gathered.append(found._replace(conditions=others))
         experiment = Experiment(
-            model=FixedCounts(_with_counts_fixed(own, {slot.name for slot in moving})),
+            model=FixedCounts(_with_counts_fixed(own, start, {slot.name for slot in moving})),
             start=start,
             t0=t0,
             noises=table.noises,

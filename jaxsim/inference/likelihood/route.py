@@ -1,6 +1,7 @@
 """What the four ways to a likelihood, the choices of `via=`, have in common."""
 
 import abc
+import dataclasses
 from collections.abc import Mapping
 from typing import Any, ClassVar, NamedTuple
 
@@ -15,13 +16,13 @@ class Terms(NamedTuple):
     leaks: Value = np.zeros(0)  # the probability lost below and above each species' bounds
 
 
+@dataclasses.dataclass(frozen=True)
 class Route(abc.ABC):
     """Hashable, since compiled code is cached by it."""
 
     options: ClassVar[tuple[str, ...]]  # the keyword arguments that it has a use for
     is_random: ClassVar[bool] = False
     counts_molecules: ClassVar[bool] = False  # then an initial count cannot be free
-    steps: int | None = None  # even ones from each time to the next, in place of adaptive ones
 
     @classmethod
     @abc.abstractmethod

@@ -9,7 +9,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxsim.inference.likelihood.even_steps import evolve_evenly
 from jaxsim.inference.likelihood.experiment import Experiment, Read, padded_size
 from jaxsim.inference.likelihood.route import Route, Terms
 from jaxsim.master.equilibrium import settle
@@ -30,7 +29,7 @@ class Master(Route):
     tol: float
     max_states: float
     sizes: tuple[int, ...] = ()  # of a histogram that holds every measured count
-    steps: int | None = None
+    method: str | None = None  # None leaves the choice to the compiled code
     options = ("tol", "max_states", "max_work")
     counts_molecules = True
 
@@ -42,7 +41,10 @@ class Master(Route):
 
     def _study(self, series: Experiment, network: Network, start: Any = None) -> Study:
         options = {"on_failure": "flag", "max_states": self.max_states, "initial": start}
-        return Study(network, options, t0=series.t0, tol=self.tol, bounds=dict(series.bounds))
+        bounds = dict(series.bounds)
+        return Study(
+            network, options, t0=series.t0, tol=self.tol, bounds=bounds, method=self.method
+        )
 
     def start(self, series: Experiment) -> tuple[Distribution | None, Value]:
         """The law at t0, and its leaks."""
@@ -63,10 +65,7 @@ class Master(Route):
             return dataclasses.replace(start, times=times, **rows), leaks
 
         def in_time(problem: Problem) -> Point:
-            if self.steps is None:
-                course = evolve(problem, times, series.t0, revise)
-            else:
-                course = evolve_evenly(problem, times, series.t0, self.steps, revise)
+            course = evolve(problem, times, series.t0, revise)
             return _with_leaks(problem, course, course.values)
 
         study = self._study(series, series.network, start)
