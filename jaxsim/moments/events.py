@@ -1,18 +1,27 @@
 """What timed events do to moments: affine assignments and binomial thinning are both exact."""
 
+import dataclasses
+import functools
 import math
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
 from jaxsim.errors import ModelError
 from jaxsim.master import timing
+from jaxsim.master.events import Schedule
+from jaxsim.master.process import Process
+from jaxsim.moments.hierarchy import Hierarchy
 from jaxsim.moments.laws import as_polynomial, reads_species
-from jaxsim.moments.monomials import Monomials, times
+from jaxsim.moments.monomials import Monomials, mapped, times
 from jaxsim.network import Event
+from jaxsim.network.event_queue import Settled, State
 from jaxsim.network.functions import Value
+from jaxsim.network.rates import Scope
 from jaxsim.network.structure import Structure
+from jaxsim.ode.equations import Numbers
 
 
 def check_events(structure: Structure, extras: Any, affine: bool = True) -> None:
@@ -39,15 +48,52 @@ def curved_event(structure: Structure) -> Event | None:
     return None
 
 
+@functools.lru_cache(maxsize=32)
+def schedule_of(structure: Structure) -> Schedule:
+    return Schedule(Process(dataclasses.replace(structure, reactions=())), {})
+
+
+def settled(
+    system: Hierarchy, t: Value, free: Value, central: Value, numbers: Numbers, state: State
+) -> tuple[Settled, Value]:
+    """After all that is due at `t`: the queue, with means for amounts, and the central moments."""
+    structure, frame, schedule = system.structure, system.frame, schedule_of(system.structure)
+    count = len(numbers.values)  # after these come the chances of surviving, one for each thinning
+    values = jnp.append(numbers.values, np.ones(len(schedule.thinned)))
+
+    def scope(amounts: Value, values: Value, t: Value) -> Scope:
+        return Scope(schedule.structure, amounts, values, numbers.extras, t)
+
+    def moved(free: Value) -> tuple[Value, Settled]:
+        done = schedule.queue.settle(state, frame.amounts(free, numbers.amounts), values, t, scope)
+        return frame.of(done.amounts), done
+
+    slopes, done = jax.jacfwd(moved, has_aux=True)(free)
+    if set(schedule.queue.targets) & set(structure.species):
+        central = mapped(central, slopes, system.order)
+    mean = done.amounts
+    for name, kept in zip(schedule.thinned, done.values[count:], strict=True):
+        species = structure.species_index[name]
+        central = _thinned(system.tracked, central, frame.free.index(species), mean[species], kept)
+        mean = mean.at[species].multiply(kept)
+    return done._replace(amounts=mean, values=done.values[:count]), central
+
+
+def _product(a: Value, b: Value) -> Value:
+    """Of two power series, cut to their length."""
+    lags = np.subtract.outer(range(len(a)), range(len(a)))
+    return jnp.where(lags >= 0, a[np.abs(lags)], 0.0) @ b
+
+
 def _composed(outer: np.ndarray, inner: Value) -> Value:
     """The power series outer(inner), where `inner` has no constant term."""
     found = jnp.zeros(len(inner))
     for coefficient in outer[::-1]:
-        found = jnp.convolve(found, inner)[: len(inner)].at[0].add(coefficient)
+        found = _product(found, inner).at[0].add(coefficient)
     return found
 
 
-def thinned(tracked: Monomials, central: Value, variable: int, mean: Value, kept: Value) -> Value:
+def _thinned(tracked: Monomials, central: Value, variable: int, mean: Value, kept: Value) -> Value:
     """The central moments after each molecule of one species survives with the chance `kept`.
 
     Their generating function M(s) becomes M(u) exp(mean (u - kept s)), for exp(u) = E[exp(s B)].
@@ -58,7 +104,7 @@ def thinned(tracked: Monomials, central: Value, variable: int, mean: Value, kept
     u = _composed(logarithm, kept * (k > 0) / factorials)
     columns = [_composed(1 / factorials, mean * u * (k > 1))]
     for j in k[1:]:
-        columns.append(jnp.convolve(columns[-1], u)[: len(k)] / j)
+        columns.append(_product(columns[-1], u) / j)
     shares = jnp.stack(columns, 1) * factorials[:, None]
 
     powers = tracked.exponents[:, variable]

@@ -17,7 +17,9 @@ from jaxsim.network import Network
 from jaxsim.network.arguments import check_inputs, saved_times
 from jaxsim.network.functions import Value
 from jaxsim.network.inputs import as_floats
-from jaxsim.ode.balance import numbers_of
+from jaxsim.ode import rows
+from jaxsim.ode.course import Job, Start
+from jaxsim.ode.equations import numbers_of
 from jaxsim.ode.method import ODE
 
 Revise = Callable[[Value, Value, Value, Value, Value], tuple[Value, Value]]
@@ -44,8 +46,6 @@ def propagate(
     >>> js.moments.propagate(net, [100.0], [[100.0]], [1.0])[1].round(4).tolist()
     [[[36.7879]]]
     """
-    from jaxsim.moments.course import blank_memory, follow
-
     study, (times, t0) = Study(net, 2, closure, {"integrator": integrator}), saved_times(times, t0)
     mean, covariance = as_floats(mean, "The mean"), as_floats(covariance, "The covariance")
     size = len(net.species)
@@ -61,15 +61,17 @@ def propagate(
     check_events(model.structure, net.extras)
     check_inputs(net, t0)
     equations, numbers, upper = closed(model), numbers_of(net), np.triu_indices(size)
+    job = Job(study.integrator, equations)
 
     def interval(carry: tuple, stop: tuple[Value, Value]) -> tuple[tuple, tuple[Value, Value]]:
         (mean, covariance), values, memory, start = carry
         (index, end), y = stop, jnp.append(mean, covariance[upper])
         own = numbers._replace(amounts=np.zeros(size), values=values)
-        path = follow(study.integrator, equations, own, y, end[None], start, memory)
-        found = path.y[0, :size], equations.covariance(path.y[0])
-        revised = found if revise is None else revise(index, *found, path.values[0], end)
-        return (tuple(revised), path.values[0], path.memory, end), found
+        saved, last = rows.solve_one(job, Start(own, start, y, memory), end[None])
+        y = equations.split(saved[:, 0])[0]
+        found = y[:size], equations.covariance(y)
+        revised = found if revise is None else revise(index, *found, last.values, end)
+        return (tuple(revised), last.values, last.memory, end), found
 
-    first = (mean, covariance), numbers.values, blank_memory(equations, numbers, t0), t0
+    first = (mean, covariance), numbers.values, job.blank_memory(numbers, t0), t0
     return jax.lax.scan(interval, first, (np.arange(len(times)), times))[1]

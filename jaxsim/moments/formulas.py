@@ -2,9 +2,7 @@
 
 import dataclasses
 import functools
-import math
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -21,25 +19,17 @@ from jaxsim.moments.events import check_events
 from jaxsim.moments.hierarchy import coordinates, directions
 from jaxsim.moments.laws import jumps_with_counts
 from jaxsim.moments.monomials import mapped
+from jaxsim.moments.resting import settle
 from jaxsim.moments.study import Study
 from jaxsim.network import Network
 from jaxsim.network.functions import Value
-from jaxsim.network.inputs import Input
+from jaxsim.network.inputs import Input, is_traced
 from jaxsim.network.jumps import for_jumps
 from jaxsim.network.structure import Structure
-from jaxsim.ode.balance import numbers_of
-from jaxsim.ode.equations import Numbers
-from jaxsim.ode.method import ODE
-from jaxsim.ode.status import OK
-
-_BATCH_ENTRIES = 2**21  # of Jacobians held at once
-
-
-class Job(NamedTuple):
-    model: Model
-    before: Model | None  # of a stationary start
-    integrator: ODE
-    points: int
+from jaxsim.ode import rows
+from jaxsim.ode.course import Job, Start
+from jaxsim.ode.equations import Numbers, numbers_of
+from jaxsim.ode.status import Ending, raising
 
 
 def check_steady(network: Network, structure: Structure) -> None:
@@ -62,87 +52,100 @@ def check_laws(model: Model) -> None:
             )
 
 
+@functools.partial(jax.jit, static_argnums=0)
+def _higher(equations: Closed, y: Value) -> Value:
+    """The central moments of each species from the third on."""
+
+    def of_one(central: Value, weights: Value) -> Value:
+        return mapped(central, weights[None], equations.model.order)[3:]
+
+    each = jnp.vectorize(of_one, signature="(m),(f)->(k)")
+    return each(equations.central(y)[..., None, :], equations.frame.weights)
+
+
 def _described(equations: Closed, y: Value, numbers: Numbers) -> dict[str, Value]:
     """The fields of a result. What is below 0 by no more than the tolerance counts as 0."""
+    xp, order = jnp if is_traced(y, numbers) else np, equations.model.order
+    y = xp.asarray(y)
 
     def lifted(x: Value) -> Value:
-        return x - jax.lax.stop_gradient(jnp.minimum(x, 0.0))
+        return x - jax.lax.stop_gradient(xp.minimum(x, 0.0)) if xp is jnp else np.maximum(x, 0.0)
 
-    order, weights = equations.model.order, equations.frame.weights
-    covariance = jnp.where(jnp.isnan(y).any() | (order < 2), jnp.nan, equations.covariance(y))
-    covariance = jnp.where(np.eye(len(weights), dtype=bool), lifted(covariance), covariance)
-    higher = jnp.zeros((len(weights), max(order - 2, 0)))
-    if order > 2 and equations.size:
-        higher = jax.vmap(lambda row: mapped(equations.central(y), row[None], order)[3:])(weights)
-    means = lifted(equations.means(y, numbers))
-    return {"means": means, "covariance": covariance, "higher": higher}
-
-
-def _start(job: Job, network: Network, start: Any, t0: Value) -> tuple[Numbers, Value, Any]:
-    """The conserved totals, the first `y`, and how the search for a stationary start ended."""
-    from jaxsim.moments.course import settle
-
-    equations, numbers = closed(job.model), numbers_of(network)
-    frame, tracked = equations.frame, equations.system.tracked
-    if job.before is not None:
-        before, earlier = closed(job.before), numbers_of(start.model(network, t0))
-        y, _, ending = settle(job.integrator, before, earlier, before.at_point(earlier.amounts))
-        mean = before.means(y, earlier)
-        central = mapped(before.central(y), frame.of(before.frame.weights.T).T, job.model.order)
-        return numbers._replace(amounts=earlier.amounts), equations.packed(mean, central), ending
-    if start is None:
-        return numbers, equations.at_point(numbers.amounts), None
-    states, weights = start[0], start[1] / start[1].sum()
-    mean = weights @ states
-    central = weights @ tracked.powers(frame.of(states - mean))
-    totals = states[jnp.argmax(weights)]
-    return numbers._replace(amounts=totals), equations.packed(mean, central), None
+    means, covariance = lifted(equations.means(y, numbers)), equations.covariance(y)
+    covariance = xp.where(np.eye(means.shape[-1], dtype=bool), lifted(covariance), covariance)
+    unknown = xp.isnan(y).any(-1)[..., None, None] | (order < 2)
+    higher = np.zeros((*means.shape, max(order - 2, 0)))
+    return {
+        "means": means,
+        "covariance": xp.where(unknown, np.nan, covariance),
+        "higher": _higher(equations, y) if order > 2 and equations.size else higher,
+    }
 
 
-@functools.partial(jax.jit, static_argnums=0)
-def _solved(job: Job, network: Network, columns: dict, start: Any, span: Any) -> Any:
-    from jaxsim.moments.course import follow, settle  # imports diffrax, which is slow
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def _from_distribution(equations: Closed, points: int, states: Value, weights: Value) -> tuple:
+    """For each point, counts with the start's conserved totals, and the first `y`."""
 
-    equations = closed(job.model)
+    def one(point: Value) -> tuple[Value, Value]:
+        counts, p = states[point % len(states)], weights[point % len(weights)]
+        mean, frame = (p := p / p.sum()) @ counts, equations.frame
+        central = p @ equations.system.tracked.powers(frame.of(counts - mean))
+        return counts[jnp.argmax(p)], equations.packed(mean, central)
 
-    def one(point: Value) -> Any:
-        own = network.with_values({name: column[point] for name, column in columns.items()})
-        rows = [x[point % len(x)] for x in start] if isinstance(start, tuple) else start
-        numbers, y, before = _start(job, own, rows, 0.0 if span is None else span[1])
-        describe = functools.partial(_described, equations, numbers=numbers)
-        if span is None:
-            y, jacobian, ending = settle(job.integrator, equations, numbers, y)
-            return describe(y) | {"values": numbers.values, "jacobian": jacobian}, ending, before
-        path = follow(job.integrator, equations, numbers, y, *span)
-        return jax.vmap(describe)(path.y) | {"values": path.values}, path.ending, before
-
-    return _each(one, job.points, len(equations.system.tracked))
+    return jax.lax.map(one, np.arange(points))
 
 
-def _each(solve: Callable[[Value], Any], points: int, size: int) -> Any:
-    if 1 < points <= _BATCH_ENTRIES // size**2:
-        return jax.vmap(solve)(np.arange(points))
-    return jax.lax.map(solve, np.arange(points))
+@functools.partial(jax.jit, static_argnums=(0, 1))
+@functools.partial(jax.vmap, in_axes=(None, None, 0, 0))
+def _carried_over(before: Closed, after: Closed, y: Value, totals: Value) -> Value:
+    """The same moments, in the variables of other equations."""
+    change = after.frame.of(before.frame.weights.T).T
+    mean = before.frame.amounts(y[: before.free], totals)
+    return after.packed(mean, mapped(before.central(y), change, after.model.order))
+
+
+def _from_rest(study: Study, equations: Closed, stationary: Stationary, t0: Value) -> tuple:
+    """Likewise, for a start at the closure's own steady state."""
+    network = stationary.model(study.network, t0)
+    structure = for_jumps(network)
+    check_steady(network, structure)
+    frame = coordinates(directions(structure))
+    before = closed(equations.model._replace(structure=structure, frame=frame))
+
+    def numbers_at(_: Value, values: dict[str, Value]) -> tuple[Value, Value]:
+        return numbers_of(stationary.model(study.network.with_values(values), t0))[:2]
+
+    table = jax.vmap(numbers_at)(np.arange(study.points), study.columns())
+    y, _, ending = settle(
+        study.integrator, before, Start(Numbers(*table, dict(network.extras)), t0)
+    )
+    y = _checked(study, before, True, y, ending)
+    return table[0], _carried_over(before, equations, y, table[0])
+
+
+def _checked(study: Study, equations: Closed, steady: bool, found: Any, ending: Ending) -> Any:
+    words = functools.partial(failures.explain, equations, steady)
+    return raising(found, ending, words, study.swept) if study.on_failure == "raise" else found
 
 
 def run(study: Study, closure: Any, span: tuple[Value, Value] | None) -> dict[str, Value]:
     """The fields of the result, at the times and from the t0 of `span`, or else at rest."""
-    model, before = Model(study.structure, study.frame, study.order, closure), None
+    model = Model(study.structure, study.frame, study.order, closure)
     check_laws(model)
     check_events(model.structure, study.network.extras)
-    start: Any = study.start and getattr(study, "rows", study.start)
-    if isinstance(start, Stationary):
-        network = start.model(study.network, 0.0 if span is None else span[1])
-        structure = for_jumps(network)
-        check_steady(network, structure)
-        before = Model(structure, coordinates(directions(structure)), study.order, closure)
-    job = Job(model, before, study.integrator, math.prod(study.swept.shape))
-    found, ending, earlier = _solved(job, study.network, study.columns(), start, span)
-    if study.on_failure == "raise":
-        if before is not None:
-            words = functools.partial(failures.explain, closed(before), True)
-            found = failures.raising(found, earlier, study.swept, words)
-            ending = ending._replace(status=jnp.where(earlier.status == OK, ending.status, OK))
-        words = functools.partial(failures.explain, closed(model), span is None)
-        found = failures.raising(found, ending, study.swept, words)
-    return study.shaped(found)
+    equations, t0 = closed(model), np.float64(0) if span is None else span[1]
+    amounts, values, y = study.grid.amounts[:, 0], study.grid.values[:, 0], None
+    if isinstance(study.start, Stationary):
+        amounts, y = _from_rest(study, equations, study.start, t0)
+    elif study.start is not None:
+        amounts, y = _from_distribution(equations, study.points, *study.rows)
+    start = Start(Numbers(amounts, values, dict(study.network.extras)), t0, y)
+    if span is None:
+        y, jacobian, ending = settle(study.integrator, equations, start)
+        found = {"values": values, "jacobian": jacobian}
+    else:
+        saved, last = rows.solve(Job(study.integrator, equations), start, span[0])
+        y, values = equations.split(saved.mT)
+        found, ending, amounts = {"values": values}, last.ending, amounts[:, None]
+    found |= _described(equations, y, Numbers(amounts, values, {}))
+    return study.shaped(_checked(study, equations, span is None, found, ending))

@@ -35,7 +35,7 @@ class Coordinates(NamedTuple):
 
     def amounts(self, free: Value, reference: Value) -> Value:
         """With the conserved totals of `reference`."""
-        return reference - self.weights @ self.of(reference) + free @ self.weights.T
+        return reference - self.of(reference) @ self.weights.T + free @ self.weights.T
 
 
 def directions(structure: Structure) -> np.ndarray:

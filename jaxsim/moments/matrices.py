@@ -19,7 +19,7 @@ from jaxsim.network import Network
 from jaxsim.network.expression import ONE, Expression, Symbol, show
 from jaxsim.network.functions import Value
 from jaxsim.network.inputs import as_floats, is_traced
-from jaxsim.ode.balance import numbers_of
+from jaxsim.ode.equations import numbers_of
 
 _MOST_ROWS, _MOST_TERMS = 14, 24  # that are shown
 Term = tuple[float, Expression, int]  # a number, a formula in the parameters, and a column

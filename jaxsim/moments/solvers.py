@@ -63,15 +63,18 @@ def solve(
 
 def stationary(
     net: Network,
-    order: int = 12,
+    order: int | None = None,
     closure: str | Callable[[Value], Value] = "maxent",
     **options: Unpack[Options],
 ) -> Moments:
     """The moments at rest, with their `eigenvalues`. Takes the arguments of `solve`.
 
+    The `order` is by default 12 for "maxent", and 2 for the other closures.
+
     >>> round(float(js.moments.stationary(js.models.schlogl()).mean("X")), 1)
     40.3
     """
+    order = (12 if closure == "maxent" else 2) if order is None else order
     study = Study(net, order, closure, options)
     formulas.check_steady(study.network, study.structure)
     return Moments(times=None, origin=study.origin(np.float64(0)), **_fields(study, None))

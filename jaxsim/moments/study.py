@@ -60,6 +60,7 @@ class Study:
         check_reactions(self.structure)
         self.grid = make_grid(network, sweep or getattr(self.start, "sweep", None))
         self.swept = Sweep(tuple(self.grid.axes), tuple(self.grid.axes.values()))
+        self.points = len(self.grid.values)
         self.closure: str | Callable[[Value], Value] = closure
         self._check_options()
 

@@ -14,11 +14,7 @@ from jaxsim.network.inputs import Input, is_traced
 from jaxsim.network.intervals import reads
 from jaxsim.network.network import Network
 from jaxsim.network.structure import Structure
-from jaxsim.ode.equations import Equations, Numbers
-
-
-def numbers_of(network: Network) -> Numbers:
-    return Numbers(network.amounts, network.values, dict(network.extras))
+from jaxsim.ode.equations import Equations, Numbers, numbers_of
 
 
 def _refuse_unsteady(network: Network, equations: Equations) -> None:

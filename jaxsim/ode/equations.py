@@ -11,14 +11,16 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxsim.errors import ModelError
+from jaxsim.network.event_queue import EventQueue, State
 from jaxsim.network.expression import ONE, ZERO, Call, Expression, Number, Symbol, call, rewrite
 from jaxsim.network.functions import Value
+from jaxsim.network.network import Network
 from jaxsim.network.rates import Scope
 from jaxsim.network.reaction import Step, as_expression
 from jaxsim.network.structure import Structure
 from jaxsim.ode import mass_action
 
-_UNROLLED = 40  # more mass-action reactions than this are worked out as arrays
+_MOST_WRITTEN = 40  # more mass-action reactions than this are worked out as arrays
 
 
 class Numbers(NamedTuple):
@@ -27,6 +29,28 @@ class Numbers(NamedTuple):
     amounts: Value
     values: Value
     extras: Mapping[str, Any]
+
+
+def numbers_of(network: Network) -> Numbers:
+    return Numbers(network.amounts, network.values, dict(network.extras))
+
+
+class Memory(NamedTuple):
+    events: State
+    tosses: Value | None  # how many ties between events have been drawn for
+
+
+class AfterEvents(NamedTuple):
+    y: Value
+    numbers: Numbers
+    memory: Memory
+    status: Value
+    event: Value  # the one at fault
+
+
+def _toss(count: Value) -> tuple[Value, Value]:
+    """A fixed sequence of uniforms: the method has no seed, yet SBML breaks ties at random."""
+    return count + 1, jax.random.uniform(jax.random.key(count))
 
 
 class _Overlay:
@@ -65,8 +89,10 @@ def _moved(step: Step) -> list[str]:
 class Equations:
     """The variables `y` are the species and parameters that change between events.
 
-    `y` is an array, or a tuple of scalars, which runs faster under a wide `vmap`.
+    This is all that the integrator knows of a model. Closed moment equations are a subclass.
     """
+
+    has_pattern = True  # whether it is known which entries of the Jacobian are 0
 
     def __init__(self, structure: Structure) -> None:
         self.structure = structure
@@ -75,6 +101,7 @@ class Equations:
         self.names = tuple(
             name for name in (*structure.species, *structure.params) if name in moving
         )
+        self.size = len(self.names)
         self.places = {name: place for place, name in enumerate(self.names)}
         self._species, self._params = (
             {index[name]: place for name, place in self.places.items() if name in index}
@@ -82,14 +109,14 @@ class Equations:
         )
         levels: dict[Expression, bool] = {}
         plain = [mass_action.suits(step, structure, levels) for step in structure.reactions]
-        plain = plain if sum(plain) > _UNROLLED else [False] * len(plain)
+        plain = plain if sum(plain) > _MOST_WRITTEN else [False] * len(plain)
         bulk = [step for step, chosen in zip(structure.reactions, plain, strict=True) if chosen]
         self.bulk = mass_action.MassAction(bulk, structure, self.places) if bulk else None
 
         smooth = functools.partial(rewrite, rule=_smooth_at_zero)
         rest = {i: step for i, step in enumerate(structure.reactions) if not plain[i]}
         self.steps = {index: step.map(smooth) for index, step in rest.items()}
-        self._smooth = dataclasses.replace(
+        self.smoothed = dataclasses.replace(
             structure,
             observables=tuple((name, smooth(tree)) for name, tree in structure.observables),
             derivatives=tuple((name, smooth(tree)) for name, tree in structure.derivatives),
@@ -131,9 +158,8 @@ class Equations:
             ]
         )
 
-    def placed(self, y: Any, numbers: Numbers) -> Numbers:
+    def placed(self, y: Value, numbers: Numbers) -> Numbers:
         """The numbers with the variables written in."""
-        y = jnp.asarray(y, float)
 
         def written(vector: Value, entries: dict[int, int]) -> Value:
             if not entries:
@@ -149,12 +175,16 @@ class Equations:
             numbers.extras,
         )
 
-    def scope(self, t: Value, y: Any, numbers: Numbers) -> Scope:
+    def scope(self, t: Value, y: Value, numbers: Numbers) -> Scope:
         amounts = _Overlay(numbers.amounts, self._species, y)
         values = _Overlay(numbers.values, self._params, y)
-        return Scope(self._smooth, amounts, values, numbers.extras, t)
+        return Scope(self.smoothed, amounts, values, numbers.extras, t)
 
-    def _unrolled(self, t: Value, y: Any, numbers: Numbers) -> Any:
+    def plain_scope(self, numbers: Numbers, t: Value) -> Scope:
+        return Scope(self.structure, *numbers, t)
+
+    def _written(self, t: Value, y: Value, numbers: Numbers) -> Value:
+        """The rates of all but the `bulk`, written out one by one."""
         scope = self.scope(t, y, numbers)
         terms: dict[str, list[Value]] = {name: [] for name in self.names}
         for index, step in self.steps.items():
@@ -166,42 +196,38 @@ class Equations:
                         net[name] = net[name] + sign * scope.number(as_expression(count))
             for name, change in net.items():
                 terms[name].append(change * flux)
-        for name, rate in self._smooth.derivatives:
+        for name, rate in self.smoothed.derivatives:
             terms[name].append(scope.number(rate))
         sums = {
             self.places[name]: jnp.float64(functools.reduce(operator.add, parts))
             for name, parts in terms.items()
             if parts
         }
-        if isinstance(y, tuple):
-            return tuple(sums.values())
         if len(sums) == len(self.names):
             return jnp.array(list(sums.values()))
         return jnp.zeros(len(y)).at[np.array(list(sums), int)].set(jnp.array(list(sums.values())))
 
-    def rates(self, t: Value, y: Any, numbers: Numbers) -> Any:
-        rates = self._unrolled(t, y, numbers)
+    def rates(self, t: Value, y: Value, numbers: Numbers) -> Value:
+        rates = self._written(t, y, numbers)
         if self.bulk is None:
             return rates
         return rates + self.bulk.rates(self.scope(t, y, numbers), *self.placed(y, numbers))
 
-    def unrolled_jacobian(self, t: Value, y: Value, numbers: Numbers) -> Value:
-        """Of all but the `bulk`."""
+    def written_jacobian(self, t: Value, y: Value, numbers: Numbers) -> Value:
         if self.steps or self.structure.derivatives or self.bulk is None:
-            return jax.jacfwd(self._unrolled, 1)(t, y, numbers)
+            return jax.jacfwd(self._written, 1)(t, y, numbers)
         return jnp.zeros((len(y), len(y)))
 
     def jacobian(self, t: Value, y: Value, numbers: Numbers) -> Value:
-        """df/dy, for an array `y`."""
-        matrix = self.unrolled_jacobian(t, y, numbers)
+        """df/dy"""
+        matrix = self.written_jacobian(t, y, numbers)
         if self.bulk is None:
             return matrix
         slopes = self.bulk.slopes(self.scope(t, y, numbers), *self.placed(y, numbers))
         return matrix.at[self.bulk.entries].add(slopes)
 
-    @functools.cached_property
-    def pattern(self) -> frozenset[tuple[int, int]]:
-        """The entries of `unrolled_jacobian` that may not be 0."""
+    def written_entries(self) -> tuple[np.ndarray, ...]:
+        """The rows and columns in `written_jacobian` that may not be 0."""
 
         def read(formulas: Any) -> set[str]:
             nodes = self.structure.nodes(formulas)
@@ -213,10 +239,53 @@ class Equations:
             sources = read(step.expressions()) if known else set(self.names)
             taken = {name for name, _ in step.reactants if step.constant is not None}
             links.append((_moved(step), sources | taken))
-        return frozenset(
+        entries = {
             (self.places[row], self.places[column])
             for rows, columns in links
             for row in rows
             for column in columns
             if column in self.places
-        )
+        }
+        return tuple(np.array(sorted(entries), int).reshape(-1, 2).T)
+
+    def scales(self, y: Value, peaks: Value) -> Value | None:
+        """The size against which each variable counts as small. A model's units are not known."""
+        return None
+
+    def fault(self, t: Value, y: Value, peaks: Value, numbers: Numbers) -> Value | None:
+        """A code for what is impossible about `y`, or -1. Amounts may be anything."""
+        return None
+
+    def event_queue(self, slots: int) -> EventQueue:
+        return EventQueue(self.structure, slots)
+
+    def after_events(
+        self, queue: EventQueue, t: Value, y: Value, numbers: Numbers, memory: Memory
+    ) -> AfterEvents:
+        def scope(amounts: Value, values: Value, t: Value) -> Scope:
+            return Scope(self.structure, amounts, values, numbers.extras, t)
+
+        amounts, values, _ = self.placed(y, numbers)
+        done = queue.settle(memory.events, amounts, values, t, scope, memory.tosses, toss=_toss)
+        numbers = numbers._replace(amounts=done.amounts, values=done.values)
+        memory = Memory(done.state, done.rng)
+        return AfterEvents(self.variables(numbers), numbers, memory, done.status, done.event)
+
+    def report(self, names: tuple[str, ...], t: Value, y: Value, numbers: Numbers) -> Value:
+        """What is saved. Species and long sums of them are gathered, so thousands compile fast."""
+        numbers, totals = self.placed(y, numbers), self.structure.totals
+        index, scope = self.structure.species_index, self.plain_scope(numbers, t)
+        counted = [name for name in names if name in index]
+        others = [name for name in names if name not in index]
+        amounts = jnp.asarray(numbers.amounts)
+
+        def value(name: str) -> Value:
+            if len(totals.get(name, ())) < 10:
+                return scope[name]
+            places = np.array([index[part] for part in totals[name]])
+            return amounts[places] @ np.array(list(totals[name].values()))
+
+        gathered = amounts[np.array([index[name] for name in counted], int)]
+        found = jnp.concatenate([gathered, jnp.array([value(name) for name in others], float)])
+        position = {name: place for place, name in enumerate((*counted, *others))}
+        return found[np.array([position[name] for name in names], int)]

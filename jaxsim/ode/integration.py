@@ -5,16 +5,16 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 import jax
-import numpy as np
 
-from jaxsim.errors import ModelError, SimulationError, suggest
+from jaxsim.errors import ModelError, suggest
 from jaxsim.network.functions import Value
-from jaxsim.network.inputs import as_floats, is_traced
+from jaxsim.network.inputs import as_floats
 from jaxsim.network.network import Network
-from jaxsim.ode import factors
-from jaxsim.ode.equations import Equations, Numbers
+from jaxsim.ode import rows
+from jaxsim.ode.course import Job, Start
+from jaxsim.ode.equations import Equations, Memory, Numbers, numbers_of
 from jaxsim.ode.method import ODE
-from jaxsim.ode.status import OK, Ending, explain
+from jaxsim.ode.status import OK, explain, raising
 
 
 class Solution(NamedTuple):
@@ -23,6 +23,21 @@ class Solution(NamedTuple):
     amounts: Value  # (rows, species) at the last time
     memory: dict[str, Value]  # the state of events, to hand back when going on
     failed: Value  # (rows,)
+
+
+def _by_name(memory: Memory) -> dict[str, Value]:
+    return {f"events.{place}": leaf for place, leaf in enumerate(jax.tree.leaves(memory))}
+
+
+def _restored(job: Job, network: Network, flat: Mapping[str, Value]) -> Memory:
+    blank = jax.eval_shape(job.blank_memory, numbers_of(network), 0.0)
+    wanted = {name: (x.shape, x.dtype) for name, x in _by_name(blank).items()}
+    if wanted != {name: (x.shape[1:], x.dtype) for name, x in flat.items()}:
+        raise ModelError(
+            "This run cannot go on from one with other events, another method or another "
+            "max_pending. Pass its last amounts as a dictionary instead."
+        )
+    return jax.tree.unflatten(jax.tree.structure(blank), [flat[name] for name in wanted])
 
 
 def integrate(
@@ -46,36 +61,11 @@ def integrate(
     numbers = Numbers(
         as_floats(amounts, "amounts"), as_floats(values, "values"), dict(network.extras)
     )
-    from jaxsim.ode import rows  # imports diffrax, which is slow
-
-    job = rows.Job(method, structure, tuple(names))
-    times, t0 = as_floats(times, "times"), as_floats(t0, "t0")
-    saved, last = rows.solve(job, numbers, times, t0, dict(memory or {}))
-    if not is_traced(saved):
-        jax.block_until_ready(saved)
-        factors.forget()
-    memory, ending = rows.by_name(last.memory), last.ending
-    solution = Solution(saved, last.values, last.amounts, memory, ending.status != OK)
-    if on_failure != "raise":
-        return solution
-    check = functools.partial(_raise_failure, method, equations)
-    ending = jax.lax.stop_gradient(ending) if is_traced(ending) else ending
-    if not is_traced(ending):
-        check(ending)
-        return solution
-    # The results hang on the check, so that it is not dropped as unused.
-    shape = jax.ShapeDtypeStruct(ending.t.shape, float)
-    one = jax.pure_callback(check, shape, ending, vmap_method="broadcast_all")[:, None]
-    return solution._replace(saved=solution.saved * one[..., None], amounts=solution.amounts * one)
-
-
-def _raise_failure(method: ODE, equations: Equations, ending: Ending) -> np.ndarray:
-    status = np.asarray(ending.status)
-    for row in np.argwhere(status != OK)[:1]:
-        message = explain(Ending(*(np.asarray(x)[tuple(row)] for x in ending)), method, equations)
-        others = (
-            f" ({np.count_nonzero(status):,} of {status.size:,} runs failed, first number "
-            f"{row[-1]}. With on_failure='flag' the others are kept.)"
-        )
-        raise SimulationError(message + (others if status.size > 1 else ""))
-    return np.ones(status.shape)
+    job, t0 = Job(method, equations, tuple(names)), as_floats(t0, "t0")
+    start = Start(numbers, t0, memory=_restored(job, network, memory) if memory else None)
+    saved, last = rows.solve(job, start, as_floats(times, "times"))
+    amounts = last.amounts
+    if on_failure == "raise":
+        words = functools.partial(explain, method, equations)
+        saved, amounts = raising((saved, amounts), last.ending, words, None)
+    return Solution(saved, last.values, amounts, _by_name(last.memory), last.ending.status != OK)

@@ -1,15 +1,15 @@
-"""Solves (shift*I - J) x = b, for many b, as the stages of a Rosenbrock step need."""
+"""Evaluates equations, and solves (shift*I - J) x = b for their Jacobian J, on dense arrays."""
 
 from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+from jax.lax import stop_gradient
 from jax.scipy.linalg import lu_factor, lu_solve
 
 from jaxsim.network.functions import Value
-
-Solve = Callable[[Any], Any]
+from jaxsim.ode.equations import Equations, Numbers
 
 
 def finite(slope: Value) -> Value:
@@ -17,52 +17,36 @@ def finite(slope: Value) -> Value:
     return jnp.where(jnp.isfinite(slope), slope, 0.0)
 
 
-def dense(jacobian: Value, shift: Value) -> Solve:
-    factors = lu_factor(shift * jnp.eye(len(jacobian)) - finite(jacobian))
-    return lambda b: lu_solve(factors, b)
+class Algebra:
+    """`large.py` has the same for sparse matrices, and `small.py` for a fused kernel."""
 
+    in_kernel = False
+    solves_per_factoring = 20.0  # about how many cost as much as one call of `factors`
 
-def sparse(
-    function: Callable[[tuple], tuple], y: tuple, pattern: frozenset[tuple[int, int]], shift: Value
-) -> Solve:
-    """Elimination written out in scalars, which `vmap` turns into vector lanes.
+    def __init__(self, equations: Equations) -> None:
+        self.equations = equations
+        self.rates, self.drift = self.prepared(equations.rates), self.prepared(self._drift)
+        self.scales, self.fault = self.prepared(equations.scales), self.prepared(equations.fault)
 
-    Pivots are the diagonal, in the order that fills in least. A poor one spoils the error estimate
-    too, and the shorter step that follows makes the diagonal dominate.
-    """
-    matrix: dict[tuple[int, int], Value] = {}
-    for column, value in enumerate(y):
-        slopes = jax.jvp(
-            lambda x, column=column: function((*y[:column], x, *y[column + 1 :])),
-            (value,),
-            (jnp.ones_like(value),),
-        )[1]
-        matrix |= {(i, column): -finite(s) for i, s in enumerate(slopes) if (i, column) in pattern}
-        matrix[column, column] = shift + matrix.get((column, column), 0.0)
+    def prepared(self, function: Callable) -> Callable:
+        """A function of arrays, in the form that runs best here."""
+        return function
 
-    left, steps = set(range(len(y))), []
-    while left:
-        below = {k: [i for i in sorted(left - {k}) if (i, k) in matrix] for k in left}
-        right = {k: [j for j in sorted(left - {k}) if (k, j) in matrix] for k in left}
-        _, pivot = min((len(below[k]) * len(right[k]), k) for k in left)
-        left.remove(pivot)
-        inverse = 1.0 / matrix[pivot, pivot]
-        multiples = {i: matrix[i, pivot] * inverse for i in below[pivot]}
-        row = {j: matrix[pivot, j] for j in right[pivot]}
-        for i, multiple in multiples.items():
-            for j, entry in row.items():
-                matrix[i, j] = matrix.get((i, j), 0.0) - multiple * entry
-        steps.append((pivot, inverse, multiples, row))
+    def _drift(self, t: Value, y: Value, numbers: Numbers) -> Value:
+        """df/dt"""
+        return finite(jax.jvp(lambda t: self.equations.rates(t, y, numbers), (t,), (1.0,))[1])
 
-    def solve(b: tuple) -> tuple:
-        x = list(b)
-        for pivot, _, multiples, _ in steps:
-            for i, multiple in multiples.items():
-                x[i] = x[i] - multiple * x[pivot]
-        for pivot, inverse, _, row in reversed(steps):
-            for j, entry in row.items():
-                x[pivot] = x[pivot] - entry * x[j]
-            x[pivot] = x[pivot] * inverse
-        return tuple(x)
+    def shifted(self, t: Value, y: Value, numbers: Numbers, shift: Value) -> Value:
+        return shift * jnp.eye(len(y)) - finite(self.equations.jacobian(t, y, numbers))
 
-    return solve
+    def factors(self, t: Value, y: Value, numbers: Numbers, shift: Value) -> Any:
+        """What `solve` needs, as a pytree."""
+        matrix, sizes = self.shifted(t, y, numbers, shift), stop_gradient(jnp.abs(y))
+        if (scales := self.scales(sizes, sizes)) is None:
+            return lu_factor(matrix), 1.0
+        sizes += scales  # unscaled, the largest variables would be every pivot
+        return lu_factor(matrix * sizes / sizes[:, None]), sizes
+
+    def solve(self, factors: Any, b: Value) -> Value:
+        triangles, sizes = factors
+        return lu_solve(triangles, b / sizes) * sizes

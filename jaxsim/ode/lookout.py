@@ -20,6 +20,8 @@ _STAIRS = frozenset({"floor", "ceil", "trunc", "round", "sign"})
 _LINEAR = frozenset({"neg", "time"})
 _PIECES = 4
 
+Rates = Callable[[Value, Value, Numbers], Value]
+
 
 def _switch(node: Expression) -> tuple[Expression, Expression] | None:
     """For a formula that jumps: what tells its branch, and the smooth quantity that decides it."""
@@ -49,7 +51,7 @@ class Lookout:
         sensitive: bool,
     ) -> None:
         self._ramps = {Symbol(name) for name, x in extras.items() if isinstance(x, Interpolated)}
-        self.equations, self.triggers = equations, tuple(triggers)
+        self.equations, self.triggers, self.sensitive = equations, tuple(triggers), sensitive
         structure = equations.structure
         self._stops = switch_times(structure, [*self.triggers, *equations.formulas])
         switches = dict(filter(None, map(_switch, structure.nodes(self.triggers))))
@@ -70,29 +72,28 @@ class Lookout:
         leaves = self.equations.structure.leaves(formula)
         return any(isinstance(x, Symbol) and x.name in self.equations.places for x in leaves)
 
-    def about_to_meet(self, t: Value, y: Any, numbers: Numbers, later: Value) -> Value:
+    def about_to_meet(
+        self, t: Value, y: Value, numbers: Numbers, later: Value, rates: Rates
+    ) -> Value:
         """Whether a trigger's <= or >= is false now, and will be true a very little `later`."""
         if not self._closed:
             return jnp.asarray(False)
-        moved = y
-        if any(map(self._moves, self._closed)):
-            rates = self.equations.rates(t, y, numbers)
-            moved = jax.tree.map(lambda value, rate: value + (later - t) * rate, y, rates)
+        moved = y + (later - t) * rates(t, y, numbers) if any(map(self._moves, self._closed)) else y
         now, then = self.equations.scope(t, y, numbers), self.equations.scope(later, moved, numbers)
         return jnp.any(jnp.array([then.truth(x) & ~now.truth(x) for x in self._closed]))
 
-    def may_graze(self, ends: tuple[Any, Any], numbers: Numbers) -> Value:
+    def may_graze(self, ends: tuple[Any, Any], numbers: Numbers, rates: Rates) -> Value:
         """Whether a trigger's comparison may have turned and turned back between two (t, y): seen
         from either end, its two sides are on course to meet within the step."""
         if not self._grazing:
             return jnp.asarray(False)
 
-        def gaps(t: Value, y: Any) -> Value:
+        def gaps(t: Value, y: Value) -> Value:
             scope = self.equations.scope(t, y, numbers)
             return jnp.array([scope.number(gap) for gap in self._grazing])
 
-        def meets(t: Value, y: Any, h: Value) -> Value:
-            direction = jnp.ones_like(t), self.equations.rates(t, y, numbers)
+        def meets(t: Value, y: Value, h: Value) -> Value:
+            direction = jnp.ones_like(t), rates(t, y, numbers)
             gap, slope = jax.jvp(gaps, (t, y), direction)
             return jnp.sign(gap) * jnp.sign(gap + h * slope) < 0
 

@@ -12,6 +12,7 @@ from jaxsim.network.reaction import Step
 from jaxsim.network.structure import Structure
 
 _MAX_ORDER = 4  # every reaction's row is padded to the longest
+_RUN = 16  # terms that are summed before they are scattered, which XLA does slowly
 
 
 def suits(step: Step, structure: Structure, levels: dict[Expression, bool]) -> bool:
@@ -36,6 +37,10 @@ def _factored(constant: Expression) -> tuple[float, Expression]:
         case Call("mul", (Number(value), rest)):
             return value, rest
     return 1.0, constant
+
+
+def _take(x: Value, places: np.ndarray) -> Value:
+    return x.at[places.astype(np.uint32)].get(mode="promise_in_bounds")
 
 
 class MassAction:
@@ -66,6 +71,16 @@ class MassAction:
         )
         table = np.array(entries).reshape(-1, 3).T
         self.rows, self.columns, self.changes = table[0].astype(int), table[1].astype(int), table[2]
+        # Each variable's terms in runs of equal length, its last filled up with terms of weight 0.
+        counts = np.bincount(self.rows, minlength=self.size)
+        ends, runs = np.cumsum(counts), -(-counts // _RUN)
+        self._owners = np.repeat(np.arange(self.size), runs)
+        firsts = (ends - counts - _RUN * (np.cumsum(runs) - runs))[self._owners]
+        wanted = firsts + _RUN * np.arange(len(firsts)) + np.arange(_RUN)[:, None]
+        terms = np.minimum(wanted, ends[self._owners] - 1)
+        self._runs = list(
+            zip(self.changes[terms] * (terms == wanted), self.columns[terms], strict=True)
+        )
         variables = variable[self.reactants][:, self.columns]
         self._factor, self._term = np.nonzero(variables < self.size)
         # Where in the Jacobian each of `slopes` is to be added.
@@ -87,10 +102,11 @@ class MassAction:
 
     def rates(self, scope: Scope, amounts: Value, values: Value, inputs: Mapping) -> Value:
         """These reactions' share of each variable's rate of change."""
-        taken = jnp.append(amounts, 1.0)[self.reactants]
-        fluxes = self._constants(scope, values, inputs) * jnp.prod(taken, axis=0)
-        shares = self.changes * fluxes[self.columns]
-        return jnp.zeros(self.size).at[self.rows].add(shares, indices_are_sorted=True)
+        amounts, fluxes = jnp.append(amounts, 1.0), self._constants(scope, values, inputs)
+        for species in self.reactants:
+            fluxes *= _take(amounts, species)
+        shares = sum(changes * _take(fluxes, columns) for changes, columns in self._runs)
+        return jnp.zeros(self.size).at[self._owners].add(shares, indices_are_sorted=True)
 
     def slopes(self, scope: Scope, amounts: Value, values: Value, inputs: Mapping) -> Value:
         taken = jnp.append(amounts, 1.0)[self.reactants]

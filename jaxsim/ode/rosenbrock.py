@@ -1,19 +1,17 @@
-"""Rodas5P, an L-stable Rosenbrock method of order 5, as a diffrax solver.
+"""Rodas5P, G. Steinebach's (2023) L-stable Rosenbrock method of order 5.
 
-The method is G. Steinebach's (2023). diffrax's own stiff solvers run a Newton iteration in every
-stage; this one factorises once a step and has no inner loop.
+diffrax's stiff solvers run a Newton iteration in every stage, and do not fit in a fused kernel.
+This one factorises once a step, and then solves a fixed number of linear systems.
 """
 
-from collections.abc import Callable
-from typing import Any, ClassVar
+from typing import Any
 
-import diffrax
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from jaxsim.network.functions import Value
-from jaxsim.ode.linear import Solve
+from jaxsim.ode.leg import Attempt, Leg, Norm, Solver, growth
 
 _GAMMA = 0.21193756319429014
 # fmt: off
@@ -47,69 +45,33 @@ _NODES = [0.0, 0.6358126895828704, 0.4095798393397535, 0.9769306725060716, 0.428
 _DRIFTS = [_GAMMA, -0.42387512638858027, -0.3384627126235924, 1.8046452872882734,
            2.325825639765069, 0.0, 0.0, 0.0]
 # fmt: on
+_STAGES = len(_NODES)
 
 
-def _square(rows: list[list[float]]) -> np.ndarray:
-    return np.array([row + [0.0] * (len(rows) - len(row)) for row in rows])
+def _newest_first(rows: list[list[float]]) -> np.ndarray:
+    return np.array([row[::-1] + [0.0] * (_STAGES - 1 - len(row)) for row in rows])
 
 
-def _combined(weights: Any, stages: Any, like: Any) -> Any:
-    if not isinstance(like, tuple):
-        return jnp.sum(weights[:, None] * stages, axis=0)
-    pairs = list(zip(weights, stages, strict=True))
-    return tuple(sum(weight * stage[i] for weight, stage in pairs) for i in range(len(like)))
+_TABLE = np.column_stack([_NODES, _DRIFTS, _newest_first(_A), _newest_first(_C)])
 
 
-class Rodas5P(diffrax.AbstractAdaptiveSolver):
-    """`factorise(t, y, args, shift)` gives a function that solves (shift*I - df/dy) x = b."""
-
-    factorise: Callable[[Value, Any, Any, Value], Solve]
-
-    term_structure: ClassVar = diffrax.ODETerm
-    interpolation_cls: ClassVar = diffrax.LocalLinearInterpolation
-
-    def order(self, terms: Any) -> int:
-        return 5
-
-    def init(self, terms: Any, t0: Value, t1: Value, y0: Any, args: Any) -> None:
-        return None
-
-    def func(self, terms: Any, t0: Value, y0: Any, args: Any) -> Any:
-        return terms.vf(t0, y0, args)
-
-    def step(
-        self,
-        terms: Any,
-        t0: Value,
-        t1: Value,
-        y0: Any,
-        args: Any,
-        solver_state: Any,
-        made_jump: Any,
-    ) -> tuple:
-        h = t1 - t0
+class Rodas5P(Solver):
+    def step(self, leg: Leg, t0: Value, t1: Value, y: Value, memory: Any, norm: Norm) -> Attempt:
+        h, algebra, start = t1 - t0, leg.algebra, leg.point(t0, y)
         per_h = 1.0 / h
-        solve = self.factorise(t0, y0, args, per_h / _GAMMA)
-        drift = jax.jvp(lambda t: terms.vf(t, y0, args), (t0,), (h,))[1]
-        drift = jax.tree.map(lambda slope: jnp.where(jnp.isfinite(slope), slope, 0.0), drift)
+        factors, drift = algebra.factors(*start, per_h / _GAMMA), h * algebra.drift(*start)
 
-        def stage(earlier: Any, a: Any, c: Any, node: Value, weight: Value) -> tuple[Any, Any]:
-            y = jax.tree.map(jnp.add, y0, _combined(a, earlier, y0))
-            parts = terms.vf(t0 + node * h, y, args), _combined(c, earlier, y0), drift
-            return y, solve(jax.tree.map(lambda f, k, d: f + per_h * k + weight * d, *parts))
+        def stage(carry: tuple[Value, Value, Value]) -> tuple[Value, Value, Value]:
+            number, earlier, _ = carry
+            row = jax.lax.dynamic_index_in_dim(_TABLE, number, keepdims=False)
+            a, c = jnp.sum(row[2:].reshape(2, -1, 1) * earlier, axis=1)
+            slope = leg.rates(t0 + row[0] * h, y + a) + per_h * c + row[1] * drift
+            new = algebra.solve(factors, slope)
+            return number + 1, jnp.concatenate([new[None], earlier[:-1]]), a
 
-        if isinstance(y0, tuple):
-            stages: list[Any] = []
-            for row in zip(_A, _C, _NODES, _DRIFTS, strict=True):
-                y, last = stage(stages, *row)
-                stages.append(last)
-        else:  # a loop, so that the equations are compiled once and not eight times
-
-            def next_stage(carry: tuple, row: tuple) -> tuple[tuple, None]:
-                y, last = stage(carry[0], *row[1:])
-                return (carry[0].at[row[0]].set(last), y, last), None
-
-            rows = np.arange(8), _square(_A), _square(_C), np.array(_NODES), np.array(_DRIFTS)
-            (_, y, last), _ = jax.lax.scan(next_stage, (jnp.zeros((8, len(y0))), y0, y0), rows)
-        y1 = jax.tree.map(jnp.add, y, last)
-        return y1, last, {"y0": y0, "y1": y1}, None, diffrax.RESULTS.successful
+        # A loop, so that the equations are compiled once and not eight times.
+        first = np.uint32(0), jnp.zeros((_STAGES - 1, len(y))), y
+        _, stages, a = jax.lax.while_loop(lambda carry: carry[0] < _STAGES, stage, first)
+        y1 = y + (a + stages[0])
+        error = norm(stages[0], y1)
+        return Attempt(y1, error, growth(error, 5))

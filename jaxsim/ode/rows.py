@@ -1,209 +1,114 @@
-"""Runs a course for each row of numbers: in vector lanes if the system is small, else by `vmap`."""
+"""Runs a course for each row of numbers: in a fused kernel if the system is small, else by XLA.
 
-import dataclasses
+XLA dispatches each operation of a loop on its own, which for a small system is most of the cost.
+"""
+
+import contextlib
 import functools
-import math
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
-import jaxsim.lockstep as lockstep
 from jaxsim.errors import ModelError
 from jaxsim.network.functions import Value
 from jaxsim.network.inputs import is_traced
-from jaxsim.network.structure import Structure
-from jaxsim.ode.course import Course, Last, Memory, Place
-from jaxsim.ode.equations import Equations, Numbers
-from jaxsim.ode.method import ODE
-from jaxsim.ode.sensitivity import differentiable, with_derivatives_of
+from jaxsim.ode import factors
+from jaxsim.ode.bdf import BDF
+from jaxsim.ode.course import Course, Job, Last, Start
+from jaxsim.ode.large import algebra_for
+from jaxsim.ode.sensitivity import along_each, differentiable, with_derivatives_of
+from jaxsim.ode.stepping import solver_for
 
-# A fused kernel is written out in scalars, and takes longer to compile.
-_FUSED_ROWS, _TRACED_ROWS, _FUSED_VARIABLES, _FUSED_NUMBERS = 2, 32, 24, 500
+_KERNEL_VARIABLES, _KERNEL_NUMBERS = 48, 500
 _BATCH_ENTRIES = 2**20  # of Jacobians held at once
 
-
-class Job(NamedTuple):
-    method: ODE
-    structure: Structure
-    names: tuple[str, ...]
+Row = tuple[Start, Value]  # and the saved times
 
 
-class Inputs(NamedTuple):
-    numbers: Numbers
-    times: Value
-    t0: Value
-    memory: Memory | None
-
-
-def by_name(memory: Memory) -> dict[str, Value]:
-    return {f"events.{place}": leaf for place, leaf in enumerate(jax.tree.leaves(memory))}
-
-
-def _row_shapes(tree: Any) -> Any:
-    return jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[1:], x.dtype), tree)
-
-
-def _restored(job: Job, numbers: Numbers, flat: dict[str, Value]) -> Memory | None:
-    if not flat:
-        return None
-    row = Numbers(_row_shapes(numbers.amounts), _row_shapes(numbers.values), numbers.extras)
-    blank = jax.eval_shape(lambda row: Course(*job[:2], row, 1.0).blank_memory(0.0), row)
-    wanted = {name: (x.shape, x.dtype) for name, x in by_name(blank).items()}
-    if wanted != {name: (x.shape[1:], x.dtype) for name, x in flat.items()}:
-        raise ModelError(
-            "This run cannot go on from one with other events, another method or another "
-            "max_pending. Pass its last amounts as a dictionary instead."
-        )
-    return jax.tree.unflatten(jax.tree.structure(blank), [flat[name] for name in wanted])
-
-
-def solve(job: Job, numbers: Numbers, times: Value, t0: Value, memory: dict) -> tuple[Value, Last]:
-    """The saved values, (rows, names, times), and how each row ended."""
-    inputs = Inputs(numbers, times, t0, _restored(job, numbers, memory))
-    equations, general = Equations.of(job.structure), functools.partial(_mapped, job)
-    if not (
-        len(numbers.amounts) >= (_TRACED_ROWS if is_traced(inputs) else _FUSED_ROWS)
-        and 0 < len(equations.names) <= _FUSED_VARIABLES
-        and len(job.structure.names) + sum(map(np.size, jax.tree.leaves(numbers.extras)))
-        <= _FUSED_NUMBERS
-        and equations.bulk is None
+def _may_fuse(job: Job, start: Start) -> bool:
+    structure, extras = job.equations.structure, jax.tree.leaves(start.numbers.extras)
+    return (
+        0 < job.equations.size <= _KERNEL_VARIABLES
+        and len(structure.names) + sum(map(np.size, extras)) <= _KERNEL_NUMBERS
         and job.method.solver is None
-        and all(event.delay is None and not event.shuffled for event in job.structure.events)
-    ):
-        return general(inputs)
-
-    def fast(inputs: Inputs) -> tuple[Value, Last]:
-        try:
-            return _fused(job, inputs)
-        except ModelError:  # a primitive or device it lacks; a fault in the model comes up again
-            return general(inputs)
-
-    return with_derivatives_of(general, fast)(inputs) if is_traced(inputs) else fast(inputs)
-
-
-def _follow(job: Job, inputs: Inputs, sensitive: bool) -> tuple[Value, Last]:
-    numbers, times, t0, memory = inputs
-    course = Course(job.method, job.structure, numbers, times[-1] - t0, sensitive=sensitive)
-    last, saved = jax.lax.scan(
-        lambda place, time: course.go_to(time, place, job.names), course.first(t0, memory), times
+        and all(event.delay is None and not event.shuffled for event in structure.events)
     )
+
+
+def _own(start: Start) -> tuple:
+    """The parts of which each row has its own."""
+    return *start.numbers[:2], start.y, start.memory
+
+
+def _with_own(start: Start, own: tuple) -> Start:
+    numbers = start.numbers._replace(amounts=own[0], values=own[1])
+    return Start(numbers, start.t0, *own[2:])
+
+
+def _as_table(start: Start) -> Start:
+    return _with_own(start, jax.tree.map(lambda x: x[None], _own(start)))
+
+
+def _by_xla(job: Job, sensitive: bool, row: Row) -> tuple[Value, Last]:
+    start, times = row
+    course = Course(job, algebra_for(job.equations), start, times[-1] - start.t0, sensitive)
+    last, saved = jax.lax.scan(course.go_to, course.first(), times)
     return saved.T, course.last(last)
 
 
+def solve_one(job: Job, start: Start, times: Value) -> tuple[Value, Last]:
+    """`solve` for a start with no axis of rows, under `jit`."""
+    plain = functools.partial(_by_xla, job, False)
+    sloped = along_each(functools.partial(_by_xla, job, True))
+    if not _may_fuse(job, start):
+        return differentiable(plain, sloped)((start, times))
+    from jaxsim.ode import kernel  # imports LLVM
+
+    # A kernel may lack a primitive, a device or room. A fault in the model comes up again in XLA.
+    def fused(row: Row) -> tuple[Value, Last]:
+        with contextlib.suppress(ModelError):
+            return jax.tree.map(lambda x: x[0], kernel.solve(job, _as_table(row[0]), row[1]))
+        return plain(row)
+
+    def fused_slopes(pair: tuple[Row, Row]) -> Any:
+        (start, times), (directions, d_times) = pair
+        if d_times is None:
+            with contextlib.suppress(ModelError):
+                return kernel.sloped(job, _as_table(start), times, directions)
+        return sloped(*pair)
+
+    first_order = with_derivatives_of(lambda pair: sloped(*pair), fused_slopes)
+    return differentiable(fused, lambda *pair: first_order(pair))((start, times))
+
+
 @functools.partial(jax.jit, static_argnums=0)
-def _mapped(job: Job, inputs: Inputs) -> tuple[Value, Last]:
-    follow = differentiable(functools.partial(_follow, job))
+def _mapped(job: Job, start: Start, times: Value) -> tuple[Value, Last]:
+    def one(own: tuple) -> tuple[Value, Last]:
+        return solve_one(job, _with_own(start, own), times)
 
-    def one(row: tuple[Value, Value, Memory | None]) -> tuple[Value, Last]:
-        numbers = Numbers(row[0], row[1], inputs.numbers.extras)
-        return follow(inputs._replace(numbers=numbers, memory=row[2]))
-
-    table, rows = (*inputs.numbers[:2], inputs.memory), len(inputs.numbers.amounts)
-    size = len(Equations.of(job.structure).names)
-    most = max(1, min(1024, _BATCH_ENTRIES // max(size, 1) ** 2))
-    if rows == 1 or most == 1:
-        return jax.lax.map(one, table)
+    rows, most = len(start.numbers.amounts), _BATCH_ENTRIES // max(job.equations.size, 1) ** 2
+    if not _may_fuse(job, start):
+        in_turn = isinstance(solver_for(job.method, algebra_for(job.equations)), BDF)
+        most = 1 if in_turn else min(most, 1024)  # rows in a batch wait for the slowest
+    if rows == 1 or most <= 1:
+        return jax.lax.map(one, _own(start))
     # Equal batches, filled up with the last row, so that one is compiled and not two.
     batches = -(-rows // most)
     order = np.minimum(np.arange(batches * -(-rows // batches)), rows - 1).reshape(batches, -1)
-    results = jax.lax.map(jax.vmap(one), jax.tree.map(lambda column: column[order], table))
+    results = jax.lax.map(jax.vmap(one), jax.tree.map(lambda column: column[order], _own(start)))
     return jax.tree.map(lambda x: x.reshape(order.size, *x.shape[2:])[:rows], results)
 
 
-@dataclasses.dataclass(frozen=True)
-class _Layout:
-    """How a pytree lies in a flat row of floats."""
+def solve(job: Job, start: Start, times: Value) -> tuple[Value, Last]:
+    """What is reported, (rows, values, times), which is NaN from where a row fails; and the end."""
+    if _may_fuse(job, start) and not is_traced(start, times):
+        from jaxsim.ode import kernel
 
-    tree: Any
-    shapes: tuple[tuple[tuple[int, ...], np.dtype], ...]
-
-    @classmethod
-    def of(cls, example: Any) -> "_Layout":
-        leaves, tree = jax.tree.flatten(example)
-        return cls(tree, tuple((leaf.shape, np.dtype(leaf.dtype)) for leaf in leaves))
-
-    @property
-    def width(self) -> int:
-        return sum(math.prod(shape) for shape, _ in self.shapes)
-
-    def pack(self, tree: Any, xp: Any, *rows: int) -> Value:
-        pairs = zip(jax.tree.leaves(tree), self.shapes, strict=True)
-        parts = [xp.reshape(leaf, (*rows, math.prod(shape))) for leaf, (shape, _) in pairs]
-        return xp.concatenate([part.astype(float) for part in parts], -1)
-
-    def unpack(self, flat: Value) -> Any:
-        leaves, start = [], 0
-        for shape, dtype in self.shapes:
-            part = flat[..., start : (start := start + math.prod(shape))]
-            leaves.append(part.reshape(*flat.shape[:-1], *shape).astype(dtype))
-        return self.tree.unflatten(leaves)
-
-
-@dataclasses.dataclass(frozen=True)
-class _Program(lockstep.Program):
-    """One row. Its state is how many times it has saved, its inputs, and its place."""
-
-    job: Job
-    own: _Layout  # amounts, values and memory
-    shared: _Layout  # extras, t0 and the length of the run
-
-    @property
-    def vectors(self) -> int:
-        return 1
-
-    def _course(self, given: tuple) -> Course:
-        (amounts, values, _), (extras, _, span) = given
-        return Course(*self.job[:2], Numbers(amounts, values, extras), span, scalars=True)
-
-    def start(self, chain: lockstep.Chain) -> tuple[Value, tuple, Place]:
-        given = tuple(
-            layout.unpack(chain.buffer(name).read_array(0, layout.width))
-            for name, layout in (("own", self.own), ("shared", self.shared))
-        )
-        return jnp.int64(0), given, self._course(given).first(given[1][1], given[0][2])
-
-    def advance(self, chain: lockstep.Chain, state: Any) -> tuple[Any, Value]:
-        (count, given, place), times = state, chain.buffer("times")
-        place, row = self._course(given).go_to(times[count], place, self.job.names)
-        chain.buffer("saved").write(count, list(row), stride=times.width)
-        return (count + 1, given, place), count + 1 < times.width
-
-    def finish(self, chain: lockstep.Chain, state: Any) -> Value:
-        last = self._course(state[1]).last(state[2])
-        chain.buffer("last").write(0, list(self.ending.pack(last, jnp)))
-        return np.False_
-
-    @functools.cached_property
-    def ending(self) -> _Layout:
-        def last(*flat: Value) -> Last:
-            given = self.own.unpack(flat[0]), self.shared.unpack(flat[1])
-            course = self._course(given)
-            return course.last(course.first(given[1][1], given[0][2]))
-
-        return _Layout.of(
-            jax.eval_shape(last, np.zeros(self.own.width), np.zeros(self.shared.width))
-        )
-
-
-_program = functools.lru_cache(maxsize=64)(_Program)
-
-
-def _fused(job: Job, inputs: Inputs) -> tuple[Value, Last]:
-    (amounts, values, extras), times, t0, memory = inputs
-    xp, rows = jnp if is_traced(inputs) else np, len(amounts)
-    own, shared = (amounts, values, memory), (extras, t0, times[-1] - t0)
-    program = _program(job, _Layout.of(_row_shapes(own)), _Layout.of(shared))
-    arrays = {
-        "own": program.own.pack(own, xp, rows)[None],
-        "shared": program.shared.pack(shared, xp)[None, None],
-        "times": times[None, None],
-    }
-    outputs = {
-        "saved": lockstep.Output(len(job.names) * len(times), np.float64),
-        "last": lockstep.Output(program.ending.width, np.float64),
-    }
-    results = lockstep.run(program, arrays, outputs, 1, rows, engine="fused").arrays
-    saved = results["saved"].reshape(rows, len(job.names), len(times))
-    return saved, program.ending.unpack(results["last"][0])
+        with contextlib.suppress(ModelError):
+            return kernel.solve(job, start, times)
+    results = _mapped(job, start, times)
+    if not is_traced(results):
+        jax.block_until_ready(results)
+        factors.forget()
+    return results

@@ -2,6 +2,8 @@
 
 A `while_loop` has only forward derivatives. So all of them are taken forward, as a Jacobian, and a
 product with that is what JAX transposes for `grad`. The cost grows with the number of inputs.
+
+Tangents here are a pytree like their values, with None for each leaf that does not move.
 """
 
 import functools
@@ -17,91 +19,94 @@ from jax.lax import stop_gradient
 
 from jaxsim.network.functions import Value
 
+# From inputs and their tangents in several directions: the outputs, and their tangents likewise.
+Sloped = Callable[[Any, Any], tuple[Any, Any]]
 _DIRECTIONS = "jaxsim_directions"
 
 
-def _worst(errors: Value, scales: Value) -> Value:
+def worst(errors: Value, scales: Value) -> Value:
+    """The largest error, in units of its scale. Infinite if any is not a number."""
     ratios = jnp.where(jnp.isfinite(errors + scales), jnp.abs(errors) / scales, jnp.inf)
     return stop_gradient(jnp.max(ratios, initial=0.0))
 
 
-@functools.partial(jax.custom_jvp, nondiff_argnums=(3,))
-def error_with_tangents(estimate: Value, y: Value, scales: Value, rtol: float) -> Value:
-    """The worst error of a step. A solution at rest allows long steps; its derivatives may not."""
-    return _worst(estimate, scales)
+@functools.partial(jax.custom_jvp, nondiff_argnums=(3, 4))
+def error_with_tangents(error: Value, y: Value, scales: Value, rtol: float, joint: bool) -> Value:
+    """`worst`, of the tangents too: a solution at rest allows long steps, and they may not.
+
+    It is `joint` under `along_each`, where all directions take the same steps.
+    """
+    return worst(error, scales)
 
 
 @error_with_tangents.defjvp
-def _include_tangents(rtol: float, primals: tuple, tangents: tuple) -> tuple[Value, Value]:
-    (estimate, _, scales), (d_estimate, d_y, _) = primals, tangents
+def _include_tangents(rtol: float, joint: bool, primals: tuple, tangents: tuple) -> tuple:
+    (error, _, scales), (d_error, d_y, _) = primals, tangents
     sizes = jnp.nan_to_num(jnp.abs(d_y), posinf=0.0)
     d_scales = 10 * (scales + rtol * (sizes + 1e-4 * jnp.max(sizes, initial=0.0)))
-    own = _worst(jnp.nan_to_num(d_estimate, posinf=0.0, neginf=0.0), d_scales)
-    error = jnp.maximum(_worst(estimate, scales), jax.lax.pmax(own, _DIRECTIONS))
-    return error, jnp.zeros_like(error)
+    own = worst(jnp.where(jnp.isfinite(d_error), d_error, 0.0), d_scales)
+    found = jnp.maximum(worst(error, scales), jax.lax.pmax(own, _DIRECTIONS) if joint else own)
+    return found, jnp.zeros_like(found)
 
 
 def _is_float(leaf: Value) -> bool:
     return jnp.issubdtype(jnp.result_type(leaf), jnp.floating)
 
 
-def _moving_leaves(tree: Any, tangents: Any) -> tuple[list, list, Callable[[list], Any]]:
-    """The leaves that have tangents, those tangents, and a way to put other leaves in."""
-    (leaves, shape), pushed = jax.tree.flatten(tree), jax.tree.leaves(tangents)
-    live = [i for i, x in enumerate(pushed) if type(x) is not SymbolicZero and _is_float(leaves[i])]
+def floats_of(tree: Any) -> Any:
+    return jax.tree.map(lambda leaf: leaf if _is_float(leaf) else None, tree)
 
-    def rebuilt(others: list) -> Any:
-        moved = dict(zip(live, others, strict=True))
-        return jax.tree.unflatten(shape, [moved.get(i, leaf) for i, leaf in enumerate(leaves)])
 
-    return [leaves[i] for i in live], [pushed[i] for i in live], rebuilt
+def forward(function: Callable[[Any], Any], inputs: Any, tangents: Any) -> tuple[Any, Any]:
+    """`jax.jvp`, for pytrees that also hold whole numbers."""
+
+    def of_moving(moving: Any) -> tuple[Any, Any]:
+        outputs = function(jax.tree.map(lambda x, new: x if new is None else new, inputs, moving))
+        return floats_of(outputs), outputs
+
+    moving = jax.tree.map(lambda x, tangent: None if tangent is None else x, inputs, tangents)
+    _, slopes, outputs = jax.jvp(of_moving, (moving,), (tangents,), has_aux=True)
+    return outputs, slopes
+
+
+def along_each(function: Callable[[Any], Any]) -> Sloped:
+    along = functools.partial(forward, function)
+    return jax.vmap(along, (None, 0), (None, 0), axis_name=_DIRECTIONS)
+
+
+def _with_rule(function: Callable[[Any], Any], rule: Callable[[Any, Any], tuple]) -> Callable:
+    """`function`, with the derivatives that `rule` gives in the manner of `forward`."""
+
+    def given(leaf: Value, tangent: Value) -> Value | None:
+        return tangent if type(tangent) is not SymbolicZero and _is_float(leaf) else None
+
+    def whole(leaf: Value, slope: Value | None) -> Value:
+        return np.zeros(jnp.shape(leaf), jax.dtypes.float0) if slope is None else slope
+
+    def jvp(primals: tuple, tangents: tuple) -> tuple[Any, Any]:
+        outputs, slopes = rule(primals[0], jax.tree.map(given, primals[0], tangents[0]))
+        return outputs, jax.tree.map(whole, outputs, slopes)
+
+    combined = jax.custom_jvp(lambda inputs: function(inputs))
+    combined.defjvp(jvp, symbolic_zeros=True)
+    return combined
 
 
 def with_derivatives_of(general: Callable[[Any], Any], fast: Callable[[Any], Any]) -> Callable:
     """`fast`, except when it is differentiated: then `general`, which gives the same results."""
-
-    def rule(primals: tuple, tangents: tuple) -> tuple[Any, Any]:
-        live, pushed, rebuilt = _moving_leaves(primals[0], tangents[0])
-        return jax.jvp(lambda live: general(rebuilt(live)), (live,), (pushed,))
-
-    combined = jax.custom_jvp(lambda inputs: fast(inputs))
-    combined.defjvp(rule, symbolic_zeros=True)
-    return combined
+    return _with_rule(fast, functools.partial(forward, general))
 
 
-def differentiable(solve: Callable[[Any, bool], Any]) -> Callable[[Any], Any]:
-    """`solve(inputs, False)`, differentiated through `solve(inputs, True)`."""
+def differentiable(solve: Callable[[Any], Any], sloped: Sloped) -> Callable[[Any], Any]:
+    """`solve`, with derivatives in both modes."""
 
-    @jax.custom_jvp
-    def solved(inputs: Any) -> Any:
-        return solve(inputs, False)
-
-    def rule(primals: tuple, tangents: tuple) -> tuple[Any, Any]:
-        live, pushed, rebuilt = _moving_leaves(primals[0], tangents[0])
-        point, unravel = ravel_pytree(live)
-
-        def from_point(point: Value) -> Any:
-            return solve(rebuilt(unravel(point)), True)
-
-        def along(direction: Value) -> tuple[Any, list[Value | None]]:
-            outputs, slopes = jax.jvp(from_point, (point,), (direction,))
-            return outputs, [x if _is_float(x) else None for x in jax.tree.leaves(slopes)]
-
+    def rule(inputs: Any, tangents: Any) -> tuple[Any, Any]:
+        moving = jax.tree.map(lambda x, tangent: None if tangent is None else x, inputs, tangents)
+        point, unravel = ravel_pytree(moving)
         # Each input moves by its own size, so that the solution's tolerances suit its derivatives.
         sizes = stop_gradient(jnp.where(jnp.isfinite(point) & (point != 0), jnp.abs(point), 1.0))
-        directions = jnp.diag(sizes)
-        outputs, slopes = jax.vmap(along, out_axes=(None, 0), axis_name=_DIRECTIONS)(directions)
-        weights = ravel_pytree(pushed)[0] / sizes
-        results, shape = jax.tree.flatten(outputs)
-        return outputs, jax.tree.unflatten(
-            shape,
-            [
-                np.zeros(jnp.shape(result), jax.dtypes.float0)
-                if slope is None
-                else jnp.tensordot(weights, slope, 1)
-                for result, slope in zip(results, slopes, strict=True)
-            ],
-        )
+        outputs, slopes = sloped(inputs, jax.vmap(unravel)(jnp.diag(sizes)))
+        weights = ravel_pytree(tangents)[0] / sizes
+        return outputs, jax.tree.map(lambda slope: jnp.tensordot(weights, slope, 1), slopes)
 
-    solved.defjvp(rule, symbolic_zeros=True)
-    return solved
+    return _with_rule(solve, rule)

@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.lax import stop_gradient
 
+from jaxsim.lockstep import select
 from jaxsim.master import growth
 from jaxsim.master.events import Schedule
 from jaxsim.master.links import summed
@@ -27,9 +28,11 @@ from jaxsim.moments.maxent.support import Attempt, Outcome, Support, classes, fi
 from jaxsim.network.functions import Value, array_module
 from jaxsim.network.inputs import Steps
 from jaxsim.network.switches import just_after
+from jaxsim.ode.bdf import lagrange, pushed
 from jaxsim.ode.equations import Equations
 from jaxsim.ode.lookout import Lookout
 from jaxsim.ode.method import ODE
+from jaxsim.ode.sensitivity import along_each, differentiable
 
 _KEPT = 4  # past densities
 _FIRST_FIRINGS = 0.02  # expected in a first step, which is of first order and has no error estimate
@@ -48,22 +51,6 @@ class _Run(NamedTuple):
     values: Value
     queued: Any
     outcome: Outcome
-
-
-def _lagrange(times: Value, count: Value, t: Value) -> Value:
-    """Weights that carry the newest `count` values to `t`."""
-    used = np.arange(_KEPT) >= _KEPT - count
-    pairs = used & used[:, None] & ~np.eye(_KEPT, dtype=bool)
-    gaps = jnp.where(pairs, times[:, None] - times, 1.0)
-    return used * jnp.prod(jnp.where(pairs, (t - times) / gaps, 1.0), 1)
-
-
-def _pushed(rows: Value, row: Value) -> Value:
-    return jnp.concatenate([rows[1:], row[None]])
-
-
-def _either(condition: Value, chosen: Any, other: Any) -> Any:
-    return jax.tree.map(functools.partial(jnp.where, condition), chosen, other)
 
 
 class _Marcher:
@@ -96,7 +83,7 @@ class _Marcher:
 
     def _implicit(self, run: _Run, t: Value, rates: Value) -> newton.Balance:
         last, count = run.ps[-1], jnp.clip(run.count, 1, 3)
-        weights = _lagrange(run.times, count, t) / (t - run.times)
+        weights = lagrange(run.times, count, t) / (t - run.times)
         target = weights @ run.ps / weights.sum()
         # In a tail that is falling fast the combination may be negative, and have no density.
         short = jnp.maximum(last - target, last / 2 + 1e-100)
@@ -105,7 +92,7 @@ class _Marcher:
         return newton.Balance(rates, weights.sum(), target)
 
     def _guess(self, run: _Run, t: Value) -> newton.Density:
-        weights = _lagrange(run.times, jnp.clip(run.count, 1, 3), t)
+        weights = lagrange(run.times, jnp.clip(run.count, 1, 3), t)
         logs = jnp.log(jnp.stack([run.ps, run.slacks]) + 1e-300)
         ahead = jnp.clip(weights @ logs, logs[:, -1] - 3, logs[:, -1] + 3)
         return newton.Density(*jnp.where(self.graph.live, jnp.exp(ahead), 1.0))
@@ -113,7 +100,7 @@ class _Marcher:
     def _error(self, run: _Run, t: Value, p: Value, pace: Value) -> Value:
         """In the means and variances, from how far `p` is from its prediction."""
         count = jnp.clip(run.count, 1, _KEPT)
-        change = p - _lagrange(run.times, count, t) @ run.ps
+        change = p - lagrange(run.times, count, t) @ run.ps
         x = self.graph.x - (self.graph.x @ p)[:, None]
         x /= jnp.sqrt(x**2 @ p + 1e-3)[:, None]
         worst = jnp.abs(jnp.append(x @ change, x**2 @ change)).max(initial=0.0)
@@ -136,7 +123,7 @@ class _Marcher:
         hasty &= h > least
         idle = (run.count == 0) & (firings < 1e-9) | (h <= 2 * least) & (firings < 1e-3)
         balance, cold = self._implicit(run, t, rates), (run.count == 0) | (run.misses > 2)
-        start = _either(
+        start = select(
             cold,
             newton.around(self.graph, balance.target, self.family),
             newton.warm(self.graph, self._guess(run, t), self.family),
@@ -161,12 +148,12 @@ class _Marcher:
         outcome = self._noted(run, status_of(solved, bad, leaks), leaks, t)
         slack = jnp.where(idle, run.slacks[-1], found.density.slack)
         moved = run._replace(
-            times=_pushed(run.times, t),
-            ps=_pushed(run.ps, p),
-            slacks=_pushed(run.slacks, slack),
+            times=pushed(run.times, t),
+            ps=pushed(run.ps, p),
+            slacks=pushed(run.slacks, slack),
             count=jnp.where(idle, jnp.minimum(run.count, 1), jnp.minimum(run.count + 1, _KEPT)),
         )
-        return _either(good, moved, run)._replace(
+        return select(good, moved, run)._replace(
             h=jnp.where(idle & ~hasty, jnp.maximum(h * factor, run.h), h * factor),
             misses=jnp.where(found.done, run.misses * ~good, run.misses + 1),
             steps=run.steps + 1,
@@ -177,7 +164,7 @@ class _Marcher:
         before = run.outcome._replace(leaks=jnp.maximum(run.outcome.leaks, leaks))
         is_new = (before.status == 0) | ((before.status == CUT_OFF) & (status == UNSOLVED))
         after = Outcome(jnp.int32(status), jnp.int32(event), stop_gradient(t), before.leaks)
-        return _either(is_new & (status != 0), after, before)
+        return select(is_new & (status != 0), after, before)
 
     def settle(self, run: _Run) -> _Run:
         """Runs the events that are due, and starts afresh if anything has jumped."""
@@ -218,7 +205,7 @@ class _Marcher:
         run = jax.lax.while_loop(unfinished, advance, run._replace(steps=jnp.int64(0)))
         count = jnp.maximum(run.count, jnp.where(time < run.times[-1], 2, 1))
         count = jnp.where(just_after(time) >= run.times[-1], jnp.maximum(run.count, 1), count)
-        p = jnp.maximum(_lagrange(run.times, count, time) @ run.ps, 0)
+        p = jnp.maximum(lagrange(run.times, count, time) @ run.ps, 0)
         failed = (run.outcome.status != 0) & (run.outcome.status != CUT_OFF)
         p *= jnp.where(failed, jnp.nan, 1 / p.sum())
         return run, summary(self.support.counts, p, self.family.order) | {"values": run.values}
@@ -226,11 +213,9 @@ class _Marcher:
 
 @functools.partial(jax.jit, static_argnums=(0, 1, 2))
 def _marched(process: Process, family: Family, method: ODE, *inputs: Any) -> tuple[dict, Outcome]:
-    from jaxsim.ode.sensitivity import differentiable
-
     support, space, numbers, times, t0 = inputs
 
-    def run(inputs: tuple, sensitive: bool) -> tuple[dict, Outcome]:
+    def run(inputs: tuple) -> tuple[dict, Outcome]:
         mixture, numbers, times, t0, (support, space) = inputs
         marcher = _Marcher(process, family, method, support, space, numbers.extras)
         p = mixture * support.live
@@ -253,7 +238,7 @@ def _marched(process: Process, family: Family, method: ODE, *inputs: Any) -> tup
         return fields, last.outcome
 
     lattice = stop_gradient((support, space))
-    return differentiable(run)((support.start, numbers, times, t0, lattice))
+    return differentiable(run, along_each(run))((support.start, numbers, times, t0, lattice))
 
 
 def evolve(

@@ -15,7 +15,6 @@ from jaxsim.master import study as master
 from jaxsim.master.problem import Problem
 from jaxsim.master.space import TooLarge
 from jaxsim.master.starts import at_counts, unseen
-from jaxsim.moments import failures
 from jaxsim.moments.events import check_events
 from jaxsim.moments.maxent import course, steady
 from jaxsim.moments.maxent.status import CUT_OFF, explain
@@ -23,6 +22,7 @@ from jaxsim.moments.maxent.support import Attempt, Outcome
 from jaxsim.moments.study import Study
 from jaxsim.network.functions import Value, array_module
 from jaxsim.network.inputs import is_traced
+from jaxsim.ode.status import raising
 from jaxsim.results.distribution import Distribution
 
 MAX_SPECIES = 3
@@ -99,7 +99,7 @@ def _solved(study: Study, span: Span, bounds: Any) -> dict[str, Value]:
 
 def _together(study: Study, points: master.Study, most: float | None) -> dict[str, Value]:
     """A sweep of parameters on one support, each point starting from those before."""
-    columns, count = study.columns(), math.prod(study.swept.shape)
+    columns, count = study.columns(), study.points
 
     def at(point: int) -> Problem:
         network = study.network.with_values({name: x[point] for name, x in columns.items()})
@@ -128,7 +128,7 @@ def run(study: Study, span: Span) -> dict[str, Any]:
     if study.on_failure == "raise":
         rows = jax.tree.map(lambda x: x.reshape(-1, *x.shape[len(study.swept.shape) :]), outcome)
         words = functools.partial(explain, study.structure)
-        found = failures.raising(found, rows, study.swept, words)
+        found = raising(found, rows, words, study.swept)
 
     if span is None and is_traced(study.grid.values):  # it has no derivative, and must not give 0
         found["jacobian"] += unseen(study.grid.values)

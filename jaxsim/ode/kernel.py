@@ -1,0 +1,164 @@
+"""Courses as a fused kernel, in which each row, or each direction of a derivative, has a lane."""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+import jaxsim.lockstep as lockstep
+from jaxsim.network.functions import Value
+from jaxsim.network.inputs import is_traced
+from jaxsim.ode.course import Course, Job, Last, Start
+from jaxsim.ode.sensitivity import floats_of, forward
+from jaxsim.ode.small import Unrolled
+from jaxsim.ode.status import Ending
+
+
+@dataclasses.dataclass(frozen=True)
+class _Layout:
+    """How a pytree lies in a flat row of floats."""
+
+    tree: Any
+    shapes: tuple[tuple[tuple[int, ...], np.dtype], ...]
+
+    @classmethod
+    def of(cls, example: Any, leading: int = 0) -> "_Layout":
+        leaves, tree = jax.tree.flatten(example)
+        return cls(tree, tuple((leaf.shape[leading:], np.dtype(leaf.dtype)) for leaf in leaves))
+
+    @property
+    def width(self) -> int:
+        return sum(math.prod(shape) for shape, _ in self.shapes)
+
+    def example(self) -> Any:
+        return self.unpack(np.zeros(self.width))
+
+    def pack(self, tree: Any, *leading: int) -> Value:
+        xp, pairs = jnp if is_traced(tree) else np, zip(jax.tree.leaves(tree), self.shapes)  # noqa: B905
+        parts = [xp.asarray(x, float).reshape(*leading, math.prod(own)) for x, (own, _) in pairs]
+        return xp.concatenate(parts, -1)
+
+    def unpack(self, flat: Value) -> Any:
+        leaves, start = [], 0
+        for shape, dtype in self.shapes:
+            part = flat[..., start : (start := start + math.prod(shape))]
+            leaves.append(part.reshape((*flat.shape[:-1], *shape)).astype(dtype))
+        return self.tree.unflatten(leaves)
+
+    def read(self, buffer: lockstep.Buffer) -> Any:
+        return self.unpack(buffer.read_array(0, self.width))
+
+
+@dataclasses.dataclass(frozen=True)
+class _Program(lockstep.Program):
+    """One row. Its state is how many times it has saved, what it was given, and its place.
+
+    The last two are each a pair of values and, if it has a `direction`, their tangents.
+    """
+
+    job: Job
+    own: _Layout  # amounts, values, y and memory
+    shared: _Layout  # extras, t0 and the length of the run
+    direction: _Layout | None  # of a `Start`
+
+    vectors, narrows = 1, False
+
+    def _apply(self, function: Callable, given: tuple, place: tuple = (None, None)) -> tuple:
+        """`function(course, place)`, and its tangents."""
+
+        def run(inputs: tuple) -> Any:
+            (start, span), place = inputs
+            sensitive = self.direction is not None
+            return function(Course(self.job, self._algebra, start, span, sensitive), place)
+
+        if self.direction is None:
+            return run((given[0], place[0])), None
+        return forward(run, (given[0], place[0]), ((given[1], None), place[1]))
+
+    @functools.cached_property
+    def _algebra(self) -> Unrolled:
+        return Unrolled(self.job.equations)
+
+    def _given(self, own: tuple, shared: tuple) -> tuple[Start, Value]:
+        (numbers, y, memory), (extras, t0, span) = own, shared
+        return Start(numbers._replace(extras=extras), t0, y, memory), span
+
+    def start(self, chain: lockstep.Chain) -> tuple:
+        own, shared = self.own.read(chain.buffer("own")), self.shared.read(chain.buffer("shared"))
+        tangents = self.direction and self.direction.read(chain.buffer("direction"))
+        given = self._given(own, shared), tangents
+        return jnp.int64(0), given, self._apply(lambda course, _: course.first(), given)
+
+    def advance(self, chain: lockstep.Chain, state: Any) -> tuple[Any, Value]:
+        (count, given, place), times = state, chain.buffer("times")
+        time = times[count]
+        (there, row), slopes = self._apply(lambda course, at: course.go_to(at, time), given, place)
+        tangents, slope = slopes or (None, ())
+        chain.buffer("saved").write(count, [*row, *slope], stride=times.width)
+        return (count + 1, given, (there, tangents)), count + 1 < times.width
+
+    def finish(self, chain: lockstep.Chain, state: Any) -> Value:
+        last = self._apply(Course.last, *state[1:])
+        chain.buffer("last").write(0, list(self.results[1].pack(last)))
+        return np.False_
+
+    @functools.cached_property
+    def results(self) -> tuple[int, _Layout]:
+        """How many numbers are saved at each time, and the layout of the last results."""
+
+        def shapes(start: Start) -> tuple[Value, Last]:
+            (numbers, t0, *_), y = start, jnp.zeros(self.job.equations.size)
+            ending = Ending(np.int32(0), np.int32(0), t0, y, y)
+            row = self.job.equations.report(self.job.names, t0, y, numbers)
+            return row, Last(*numbers[:2], self.job.blank_memory(numbers, t0), ending)
+
+        start = self._given(self.own.example(), self.shared.example())[0]
+        row, last = jax.eval_shape(shapes, start)
+        return row.size, _Layout.of((last, self.direction and floats_of(last)))
+
+
+_program = functools.lru_cache(maxsize=64)(_Program)
+
+
+def _run(job: Job, start: Start, times: Value, directions: Start | None) -> tuple[Any, Any]:
+    """The saved values and the last results, with an axis of directions and one of rows."""
+    numbers, rows = start.numbers, len(start.numbers.amounts)
+    own = numbers._replace(extras={}), start.y, start.memory
+    shared = numbers.extras, start.t0, times[-1] - start.t0
+    direction = directions and _Layout.of(directions, 1)
+    program = _program(job, _Layout.of(own, 1), _Layout.of(shared), direction)
+    arrays = {
+        "own": program.own.pack(own, 1, rows),
+        "shared": program.shared.pack(shared, 1, 1),
+        "times": times[None, None],
+    }
+    jobs, (width, ending) = 1, program.results
+    if direction:
+        jobs, width = len(jax.tree.leaves(directions)[0]), 2 * width
+        arrays["direction"] = direction.pack(directions, jobs, 1)
+    outputs = {
+        "saved": lockstep.Output(width * len(times), np.float64),
+        "last": lockstep.Output(ending.width, np.float64),
+    }
+    results = lockstep.run(program, arrays, outputs, jobs, rows, engine="fused").arrays
+    return results["saved"].reshape(jobs, rows, width, len(times)), ending.unpack(results["last"])
+
+
+def solve(job: Job, start: Start, times: Value) -> tuple[Value, Last]:
+    """For many rows. Raises a ModelError if the kernel lacks a primitive, a device or room."""
+    saved, (last, _) = _run(job, start, times, None)
+    return jax.tree.map(lambda x: x[0], (saved, last))
+
+
+def sloped(job: Job, start: Start, times: Value, directions: Start) -> tuple[Any, Any]:
+    """For one row, which keeps its axis in `start` alone."""
+    saved, (last, d_last) = jax.tree.map(lambda x: x[:, 0], _run(job, start, times, directions))
+    saved, d_saved = jnp.split(saved, 2, axis=1)
+    # Each direction takes its own steps, and the failure of any is that of the row.
+    chosen = jnp.argmax(last.ending.status != 0)
+    return jax.tree.map(lambda x: x[chosen], (saved, last)), (d_saved, d_last)
