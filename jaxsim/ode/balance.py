@@ -1,8 +1,7 @@
 """The equations that a steady state solves: rates of 0, and the start's conserved totals."""
 
-from typing import Any, Self
+from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -13,7 +12,6 @@ from jaxsim.network.functions import Value
 from jaxsim.network.inputs import Input, is_traced
 from jaxsim.network.intervals import reads
 from jaxsim.network.network import Network
-from jaxsim.network.structure import Structure
 from jaxsim.ode.equations import Equations, Numbers, numbers_of
 
 
@@ -27,8 +25,11 @@ def _refuse_unsteady(network: Network, equations: Equations) -> None:
     inputs = [name for name, value in network.extras.items() if isinstance(value, Input)]
     numbers = numbers_of(network)
     y = equations.variables(numbers)
-    if TIME in nodes or any(reads(lambda t: equations.rates(t, y, numbers), jnp.float64(0))):
-        read = [name for name in inputs if Symbol(name) in nodes]
+    read = [name for name in inputs if Symbol(name) in nodes]
+    hidden = equations.opaque and any(
+        reads(lambda t: equations.rates(t, y, numbers), np.float64(0))
+    )
+    if TIME in nodes or read or hidden:
         hint = f" Give the input {read[0]!r} one value with params=." if read else ""
         raise ModelError(f"The rates depend on time, so there is no steady state.{hint}")
     sides = (side for step in equations.steps.values() for side in (step.reactants, step.products))
@@ -58,12 +59,23 @@ def _directions(network: Network, equations: Equations) -> np.ndarray:
     return np.hstack([matrix, samples])
 
 
-@jax.tree_util.register_pytree_node_class
-class Balance:
-    """Each dependent variable's rate equation gives way to one conserved total.
+class Totals(NamedTuple):
+    """What compiled code needs of a `Balance`."""
 
-    It is a pytree, so that code is compiled once for a structure, whatever its numbers.
-    """
+    signed: Value  # whether each variable may be negative
+    is_free: Value
+    weights: Value  # in the row of each variable that is not free, those of its conserved total
+
+    def residual(self, equations: Equations, y: Value, numbers: Numbers) -> Value:
+        lost = self.weights @ (equations.variables(numbers) - y)
+        return jnp.where(self.is_free, equations.rates(0.0, y, numbers), lost)
+
+    def jacobian(self, equations: Equations, y: Value, numbers: Numbers) -> Value:
+        return jnp.where(self.is_free[:, None], equations.jacobian(0.0, y, numbers), -self.weights)
+
+
+class Balance:
+    """Each dependent variable's rate equation gives way to one conserved total."""
 
     def __init__(self, network: Network) -> None:
         import scipy.linalg
@@ -82,38 +94,18 @@ class Balance:
         self.link = (
             np.where(np.abs(link) > 1e-10, link, 0.0) * units[self.tied] / units[self.free].T
         )
-        self.is_free = np.isin(np.arange(len(order)), self.free)
-        self.totals = np.zeros((len(order), len(order)))
-        self.totals[np.ix_(self.tied, self.free)] = -self.link
-        self.totals[self.tied, self.tied] = 1.0
+        weights = np.eye(len(order))
+        weights[np.ix_(self.tied, self.free)] = -self.link
+        self.totals = Totals(self.signed, np.isin(np.arange(len(order)), self.free), weights)
 
-    def tree_flatten(self) -> tuple[tuple, Structure]:
-        return (self.signed, self.is_free, self.totals), self.equations.structure
-
-    @classmethod
-    def tree_unflatten(cls, structure: Structure, leaves: tuple) -> Self:
-        """Enough for `residual` and `jacobian`."""
-        balance = object.__new__(cls)
-        balance.equations = Equations.of(structure)
-        balance.signed, balance.is_free, balance.totals = leaves
-        return balance
-
-    def residual(self, y: Value, numbers: Numbers) -> Value:
-        lost = self.totals @ (self.equations.variables(numbers) - y)
-        return jnp.where(self.is_free, self.equations.rates(0.0, y, numbers), lost)
-
-    @jax.jit
-    def jacobian(self, y: Value, numbers: Numbers) -> Value:
-        slopes = self.equations.jacobian(0.0, y, numbers)
-        return jnp.where(self.is_free[:, None], slopes, -self.totals)
-
-    def eigenvalues(self, jacobian: Any) -> np.ndarray:
+    def eigenvalues(self, jacobian: np.ndarray) -> np.ndarray:
         """Of the motion within the conserved totals, the least stable first."""
-        rows = np.nan_to_num(np.asarray(jacobian)[self.free], posinf=1e150, neginf=-1e150)
-        values = np.linalg.eigvals(rows[:, self.free] + rows[:, self.tied] @ self.link)
-        return values[np.argsort(-values.real)]
+        rows = np.nan_to_num(jacobian[..., self.free, :], posinf=1e150, neginf=-1e150)
+        values = np.linalg.eigvals(rows[..., self.free] + rows[..., self.tied] @ self.link)
+        return np.take_along_axis(values, np.argsort(-values.real), -1)
 
 
-def is_stable(eigenvalues: np.ndarray) -> bool:
+def is_stable(eigenvalues: np.ndarray) -> Value:
     """Whether every small disturbance dies away at a rate that rounding cannot explain."""
-    return bool(np.all(eigenvalues.real < -1e-14 * np.abs(eigenvalues).max(initial=0.0)))
+    largest = np.abs(eigenvalues).max(-1, initial=0.0, keepdims=True)
+    return np.all(eigenvalues.real < -1e-14 * largest, -1)

@@ -3,50 +3,59 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 
 from jaxsim.errors import SimulationError
+from jaxsim.network.functions import Value, array_module
 
 _LONGEST, _SHORTEST, _MOST_POINTS = 0.04, 1e-9, 20_000
 
 
 class Point(NamedTuple):
-    z: np.ndarray
-    tangent: np.ndarray
-    orientation: float  # changes sign where two curves cross, but not at a fold
-    fold: bool = False
+    z: Value
+    tangent: Value
+    orientation: Value  # changes sign where two curves cross, but not at a fold
+    slopes: Value  # dF/dz
+    fold: Value = False
+
+
+def _units(z: Value, floors: Value) -> Value:
+    return array_module(z).append(abs(z[:-1]) + floors, 0.25)
+
+
+def newton(system: Callable, solve: Callable, floors: Value, z: Value, normal: Value) -> Point:
+    """Where the curve meets the plane through `z` with this normal, in JAX.
+
+    `system(z)` gives F and dF/dz. The orientation is 0 if they do not meet nearby.
+    """
+
+    def improved(carry: tuple) -> tuple:
+        count, (z, *_) = carry[0], carry[2]
+        (residual, slopes), units = system(z), _units(z, floors)
+        matrix = jnp.vstack([slopes, normal]) * units
+        rows = 1 / (jnp.abs(matrix).max(axis=1, keepdims=True) + 1e-300)
+        wanted = jnp.column_stack([-rows[:, 0] * jnp.append(residual, 0.0), np.eye(len(z))[-1]])
+        solution, orientation = solve(rows * matrix, wanted)
+        step, tangent = solution.T
+        tangent *= units / jnp.linalg.norm(tangent)
+        return count + 1, jnp.abs(step).max(), (z + step * units, tangent, orientation, slopes)
+
+    first = 0, 1.0, (z, z, 0.0, jnp.zeros((len(z) - 1, len(z))))
+    _, size, found = jax.lax.while_loop(lambda c: (c[0] < 10) & (c[1] >= 1e-9), improved, first)
+    return Point(*found)._replace(orientation=jnp.where(size < 1e-9, found[2], 0.0))
 
 
 class Curve:
-    """`system(z)` gives F and dF/dz. Lengths are relative to each entry's size plus its `floor`,
-    and entries that are `positive` end the curve where they reach 0."""
+    """`corrected(z, normal)` runs `newton`, and gives None if that fails. Lengths are relative to
+    each entry's size plus its floor, and `positive` entries end the curve where they reach 0."""
 
-    def __init__(self, system: Callable, floors: np.ndarray, positive: np.ndarray) -> None:
-        self.system, self.floors, self.positive = system, floors, np.append(positive, False)
+    def __init__(self, corrected: Callable, floors: np.ndarray, positive: np.ndarray) -> None:
+        self.corrected, self.floors, self.positive = corrected, floors, np.append(positive, False)
 
     def units(self, z: np.ndarray) -> np.ndarray:
-        return np.append(np.abs(z[:-1]) + self.floors, 0.25)
-
-    def _bordered(self, z: np.ndarray, normal: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The system in relative units, with a last row that keeps steps at right angles."""
-        residual, slopes = map(np.asarray, self.system(z))
-        matrix = np.vstack([slopes, normal]) * self.units(z)
-        rows = np.abs(matrix).max(axis=1) + 1e-300
-        return matrix / rows[:, None], np.append(residual, 0.0) / rows
-
-    def corrected(self, z: np.ndarray, normal: np.ndarray) -> Point | None:
-        """Where the curve meets the plane through `z` with this normal, if it does nearby."""
-        for _ in range(10):
-            matrix, residual = self._bordered(z, normal)
-            orientation = np.linalg.slogdet(matrix)[0] if np.isfinite(matrix).all() else 0
-            if not orientation or not np.isfinite(residual).all():
-                return None
-            step, tangent = np.linalg.solve(matrix, np.stack([-residual, np.eye(len(z))[-1]], 1)).T
-            units = self.units(z)
-            z = z + step * units
-            if np.abs(step).max() < 1e-9:
-                return Point(z, tangent / np.linalg.norm(tangent) * units, orientation)
-        return None
+        return _units(z, self.floors)
 
     def ahead(self, point: Point, length: float) -> Point | None:
         normal = point.tangent / self.units(point.z) ** 2
@@ -123,5 +132,5 @@ class Curve:
         if start is None:
             return []
         onward, closed = self.follow(start)
-        reverse = Point(start.z, -start.tangent, -start.orientation)
+        reverse = start._replace(tangent=-start.tangent, orientation=-start.orientation)
         return [*([] if closed else self.follow(reverse)[0][::-1]), start, *onward]

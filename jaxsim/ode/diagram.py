@@ -11,13 +11,15 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxsim.errors import ModelError, suggest
-from jaxsim.network.arguments import check_network
+from jaxsim.network.arguments import check_network, make_grid
 from jaxsim.network.functions import Value
 from jaxsim.network.inputs import as_floats, is_traced
 from jaxsim.network.network import Network
-from jaxsim.ode.balance import Balance, is_stable, numbers_of
-from jaxsim.ode.continuation import Curve, Point
-from jaxsim.ode.equations import Numbers
+from jaxsim.ode.balance import Balance, Totals, is_stable
+from jaxsim.ode.continuation import Curve, Point, newton
+from jaxsim.ode.each import each
+from jaxsim.ode.equations import Equations, Numbers, numbers_of
+from jaxsim.ode.linear import Algebra
 from jaxsim.ode.steady import Search, named_state
 from jaxsim.results import plots
 
@@ -129,12 +131,20 @@ class _Range:
         return numbers_of(self.network_at(share))
 
 
-@jax.jit
-def _system(balance: Balance, along: _Range, z: Value) -> tuple[Value, Value]:
+def _system(equations: Equations, z: Value, totals: Totals, along: _Range) -> tuple[Value, Value]:
     """The residual and its slopes. The last entry of `z` is the share of the range."""
     y, share = z[:-1], z[-1]
-    residual, slope = jax.jvp(lambda s: balance.residual(y, along.numbers_at(s)), (share,), (1.0,))
-    return residual, jnp.column_stack([balance.jacobian(y, along.numbers_at(share)), slope])
+    residual, slope = jax.jvp(
+        lambda share: totals.residual(equations, y, along.numbers_at(share)), (share,), (1.0,)
+    )
+    jacobian = totals.jacobian(equations, y, along.numbers_at(share))
+    return residual, jnp.column_stack([jacobian, slope])
+
+
+def _corrected(algebra: Algebra, guess: tuple, shared: tuple) -> Point:
+    floors, *model = shared
+    system = algebra.prepared(functools.partial(_system, algebra.equations))
+    return newton(lambda z: system(z, *model), algebra.solve_any, floors, *guess)
 
 
 def _lies_on(curve: Curve, points: list[Point], z: np.ndarray) -> bool:
@@ -170,18 +180,26 @@ def bifurcation(
     network = check_network(network).replace(params=params, initial=initial)
     low, high = _check_range(network, name, limits)
     along = _Range(network, name, low, high, 0 < 100 * low < high)
-    balance, numbers_at = Balance(along.network_at(0.5)), along.numbers_at
-    system = functools.partial(_system, balance, along)
+    balance = Balance(middle := along.network_at(0.5))
     search, seeds, refusals = Search(balance, starts), [], []
     for share in _SEEDS:
         try:
-            seeds += [np.append(y, share) for y, _ in search.run(numbers_at(share))]
+            seeds += [np.append(y, share) for y, _ in search.run(along.numbers_at(share))]
         except ModelError as error:  # a rate of 0 at an end of the range can leave a continuum
             refusals.append(error)
     if len(refusals) > 2:
         raise refusals[0]
     sizes = np.abs(np.reshape(seeds, (-1, len(balance.signed) + 1))[:, :-1]).max(0, initial=0.0)
-    curve = Curve(system, 1e-2 * np.where(sizes > 0, sizes, sizes.max() or 1.0), ~balance.signed)
+    floors = 1e-2 * np.where(sizes > 0, sizes, sizes.max() or 1.0)
+
+    def corrected(z: np.ndarray, normal: np.ndarray) -> Point | None:
+        shared = floors, balance.totals, along
+        found = Point(
+            *(x[0] for x in each(_corrected, balance.equations, (z[None], normal[None]), shared))
+        )
+        return found if found.orientation else None
+
+    curve = Curve(corrected, floors, ~balance.signed)
     curves: list[list[Point]] = []
     for z in sorted(seeds, key=lambda z: z[-1] in (0, 1)):  # the ends may be degenerate
         if not any(_lies_on(curve, points, z) for points in curves):
@@ -189,13 +207,14 @@ def bifurcation(
 
     branches, folds = [], []
     for points in curves:
-        states = [named_state(balance, z[:-1], numbers_at(z[-1])) for z, *_ in points]
-        spectra = [balance.eigenvalues(np.asarray(system(z)[1])[:, :-1]) for z, *_ in points]
-        stable = [is_stable(x) and not point.fold for x, point in zip(spectra, points, strict=True)]
-        values = along.value_at(np.array([point.z[-1] for point in points]))
-        columns = {key: np.array([state[key] for state in states]) for key in states[0]}
-        branches.append(Branch(values, columns, np.array(stable)))
-        for place in np.flatnonzero([point.fold for point in points]):
+        zs, _, _, slopes, is_fold = map(np.array, zip(*points, strict=True))
+        values = along.value_at(zs[:, -1])
+        grid = make_grid(middle, {name: values})
+        numbers = Numbers(grid.amounts[:, 0].T, grid.values[:, 0].T, middle.extras)
+        states = named_state(balance, zs[:, :-1].T, numbers)
+        stable = is_stable(balance.eigenvalues(slopes[..., :-1])) & ~is_fold
+        branches.append(Branch(values, states, stable))
+        for place in np.flatnonzero(is_fold):
             folds.append(Fold(values[place]))
-            folds[-1].state = states[place]
+            folds[-1].state = {key: float(column[place]) for key, column in states.items()}
     return Diagram(name, branches, sorted(folds), balance.equations.names, along.logarithmic)

@@ -13,7 +13,7 @@ import numpy as np
 from jaxsim.errors import ModelError
 from jaxsim.network.event_queue import EventQueue, State
 from jaxsim.network.expression import ONE, ZERO, Call, Expression, Number, Symbol, call, rewrite
-from jaxsim.network.functions import Value
+from jaxsim.network.functions import Value, array_module
 from jaxsim.network.network import Network
 from jaxsim.network.rates import Scope
 from jaxsim.network.reaction import Step, as_expression
@@ -151,12 +151,9 @@ class Equations:
         )
 
     def variables(self, numbers: Numbers) -> Value:
-        return jnp.concatenate(
-            [
-                jnp.asarray(numbers.amounts)[np.array(list(self._species), int)],
-                jnp.asarray(numbers.values)[np.array(list(self._params), int)],
-            ]
-        )
+        amounts = numbers.amounts[np.array(list(self._species), int)]
+        values = numbers.values[np.array(list(self._params), int)]
+        return array_module(amounts, values).concatenate([amounts, values])
 
     def placed(self, y: Value, numbers: Numbers) -> Numbers:
         """The numbers with the variables written in."""

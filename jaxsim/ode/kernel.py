@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import math
 from collections.abc import Callable
 from typing import Any
 
@@ -12,46 +11,11 @@ import numpy as np
 
 import jaxsim.lockstep as lockstep
 from jaxsim.network.functions import Value
-from jaxsim.network.inputs import is_traced
 from jaxsim.ode.course import Course, Job, Last, Start
+from jaxsim.ode.layout import Layout
 from jaxsim.ode.sensitivity import floats_of, forward
 from jaxsim.ode.small import Unrolled
 from jaxsim.ode.status import Ending
-
-
-@dataclasses.dataclass(frozen=True)
-class _Layout:
-    """How a pytree lies in a flat row of floats."""
-
-    tree: Any
-    shapes: tuple[tuple[tuple[int, ...], np.dtype], ...]
-
-    @classmethod
-    def of(cls, example: Any, leading: int = 0) -> "_Layout":
-        leaves, tree = jax.tree.flatten(example)
-        return cls(tree, tuple((leaf.shape[leading:], np.dtype(leaf.dtype)) for leaf in leaves))
-
-    @property
-    def width(self) -> int:
-        return sum(math.prod(shape) for shape, _ in self.shapes)
-
-    def example(self) -> Any:
-        return self.unpack(np.zeros(self.width))
-
-    def pack(self, tree: Any, *leading: int) -> Value:
-        xp, pairs = jnp if is_traced(tree) else np, zip(jax.tree.leaves(tree), self.shapes)  # noqa: B905
-        parts = [xp.asarray(x, float).reshape(*leading, math.prod(own)) for x, (own, _) in pairs]
-        return xp.concatenate(parts, -1)
-
-    def unpack(self, flat: Value) -> Any:
-        leaves, start = [], 0
-        for shape, dtype in self.shapes:
-            part = flat[..., start : (start := start + math.prod(shape))]
-            leaves.append(part.reshape((*flat.shape[:-1], *shape)).astype(dtype))
-        return self.tree.unflatten(leaves)
-
-    def read(self, buffer: lockstep.Buffer) -> Any:
-        return self.unpack(buffer.read_array(0, self.width))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -62,9 +26,9 @@ class _Program(lockstep.Program):
     """
 
     job: Job
-    own: _Layout  # amounts, values, y and memory
-    shared: _Layout  # extras, t0 and the length of the run
-    direction: _Layout | None  # of a `Start`
+    own: Layout  # amounts, values, y and memory
+    shared: Layout  # extras, t0 and the length of the run
+    direction: Layout | None  # of a `Start`
 
     vectors, narrows = 1, False
 
@@ -108,7 +72,7 @@ class _Program(lockstep.Program):
         return np.False_
 
     @functools.cached_property
-    def results(self) -> tuple[int, _Layout]:
+    def results(self) -> tuple[int, Layout]:
         """How many numbers are saved at each time, and the layout of the last results."""
 
         def shapes(start: Start) -> tuple[Value, Last]:
@@ -119,7 +83,7 @@ class _Program(lockstep.Program):
 
         start = self._given(self.own.example(), self.shared.example())[0]
         row, last = jax.eval_shape(shapes, start)
-        return row.size, _Layout.of((last, self.direction and floats_of(last)))
+        return row.size, Layout.of((last, self.direction and floats_of(last)))
 
 
 _program = functools.lru_cache(maxsize=64)(_Program)
@@ -130,8 +94,8 @@ def _run(job: Job, start: Start, times: Value, directions: Start | None) -> tupl
     numbers, rows = start.numbers, len(start.numbers.amounts)
     own = numbers._replace(extras={}), start.y, start.memory
     shared = numbers.extras, start.t0, times[-1] - start.t0
-    direction = directions and _Layout.of(directions, 1)
-    program = _program(job, _Layout.of(own, 1), _Layout.of(shared), direction)
+    direction = directions and Layout.of(directions, 1)
+    program = _program(job, Layout.of(own, 1), Layout.of(shared), direction)
     arrays = {
         "own": program.own.pack(own, 1, rows),
         "shared": program.shared.pack(shared, 1, 1),

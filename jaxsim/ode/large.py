@@ -12,7 +12,7 @@ from jaxsim.ode import factors
 from jaxsim.ode.equations import Equations, Numbers
 from jaxsim.ode.linear import Algebra, finite
 
-_FEWEST_VARIABLES = 500  # below this, dense factors cost less than calls to SciPy
+_FEWEST_VARIABLES = 150  # below this, dense factors cost less than calls to SciPy
 _MOST_FILL = 0.4
 
 
@@ -37,6 +37,8 @@ class Sparse(Algebra):
         )
         self.columns, self.rows = np.divmod(keys, size)
         self.starts = np.searchsorted(self.columns, np.arange(size + 1))
+        # For a checksum of the entries: a proper hash would cost as much as each solve.
+        self.salt = np.random.default_rng(0).integers(2**64, size=len(keys), dtype=np.uint64) | 1
 
     def factors(self, t: Value, y: Value, numbers: Numbers, shift: Value) -> Value:
         """Only the matrix's entries: its factors stay on the host, where `solve` finds them."""
@@ -57,7 +59,7 @@ class Sparse(Algebra):
             return splu(matrix, "NATURAL", diag_pivot_thresh=1e-3, options={"SymmetricMode": True})
 
         try:
-            return factors.factors((self, factors.digest(entries)), make).solve(b)
+            return factors.factors((self, int(entries.view(np.uint64) @ self.salt)), make).solve(b)
         except RuntimeError:  # it is singular, so the step will be tried again shorter
             return np.full_like(b, np.nan)
 

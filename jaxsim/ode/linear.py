@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax.lax import stop_gradient
-from jax.scipy.linalg import lu_factor, lu_solve
+from jax.scipy.linalg import solve_triangular
 
 from jaxsim.network.functions import Value
 from jaxsim.ode.equations import Equations, Numbers
@@ -42,11 +42,16 @@ class Algebra:
     def factors(self, t: Value, y: Value, numbers: Numbers, shift: Value) -> Any:
         """What `solve` needs, as a pytree."""
         matrix, sizes = self.shifted(t, y, numbers, shift), stop_gradient(jnp.abs(y))
-        if (scales := self.scales(sizes, sizes)) is None:
-            return lu_factor(matrix), 1.0
-        sizes += scales  # unscaled, the largest variables would be every pivot
-        return lu_factor(matrix * sizes / sizes[:, None]), sizes
+        scales = self.scales(sizes, sizes)  # unscaled, the largest variables would be every pivot
+        sizes = jnp.ones(len(y)) if scales is None else sizes + scales
+        triangles, _, order = jax.lax.linalg.lu(matrix * sizes / sizes[:, None])
+        return triangles, order, sizes
 
     def solve(self, factors: Any, b: Value) -> Value:
-        triangles, sizes = factors
-        return lu_solve(triangles, b / sizes) * sizes
+        triangles, order, sizes = factors
+        half = solve_triangular(triangles, (b / sizes)[order], lower=True, unit_diagonal=True)
+        return solve_triangular(triangles, half) * sizes
+
+    def solve_any(self, matrix: Value, b: Value) -> tuple[Value, Value]:
+        """For a matrix whose diagonal may be 0. Also gives the sign of its determinant."""
+        return jnp.linalg.solve(matrix, b), jnp.linalg.slogdet(matrix)[0]

@@ -69,3 +69,17 @@ class Unrolled(Algebra):
 
     def solve(self, factors: Elimination, b: Value) -> Value:
         return _substituted(factors, b)
+
+    def solve_any(self, matrix: Value, b: Value) -> tuple[Value, Value]:
+        rest, pivots, sign = jnp.column_stack([matrix, b]), [], 1.0
+        while len(rest):
+            best = jnp.argmax(jnp.abs(rest[:, 0]))
+            pivot = lax.dynamic_index_in_dim(rest, best.astype(np.uint32), keepdims=False)
+            rest = jnp.where(np.arange(1, len(rest))[:, None] == best, rest[0], rest[1:])
+            pivots.append(pivot[1:] * (1 / pivot[0]))
+            rest = rest[:, 1:] - rest[:, :1] * pivots[-1]
+            sign *= jnp.sign(pivot[0]) * jnp.where(best > 0, -1.0, 1.0)
+        x = rest
+        for pivot in reversed(pivots):
+            x = jnp.vstack([pivot[len(x) :] - pivot[: len(x)] @ x, x])
+        return x.reshape(b.shape), sign

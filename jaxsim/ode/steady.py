@@ -1,7 +1,6 @@
 """Finds the steady states of the rate equations, stable or not, from many starts at once."""
 
 import dataclasses
-import functools
 import itertools
 from collections.abc import Mapping
 from typing import Any
@@ -14,8 +13,10 @@ from jaxsim.errors import ModelError, abridge
 from jaxsim.network.arguments import check_network
 from jaxsim.network.functions import Value
 from jaxsim.network.network import Network
-from jaxsim.ode.balance import Balance, is_stable, numbers_of
-from jaxsim.ode.equations import Numbers
+from jaxsim.ode.balance import Balance, Totals, is_stable
+from jaxsim.ode.each import each
+from jaxsim.ode.equations import Numbers, numbers_of
+from jaxsim.ode.linear import Algebra, finite
 
 _ITERATIONS = 150
 _MOST_SINGULAR = 8  # more distinct states than this with a zero eigenvalue lie on a continuum
@@ -37,47 +38,56 @@ class SteadyState:
         return f"SteadyState({values}; {'stable' if self.stable else 'not stable'})"
 
 
-def named_state(balance: Balance, y: Value, numbers: Numbers) -> dict[str, float]:
-    structure = balance.equations.structure
-    scope = balance.equations.scope(np.float64(0), np.asarray(y), numbers)
+def named_state(balance: Balance, y: Value, numbers: Numbers) -> dict[str, Value]:
+    """The arguments may have an axis of states, last."""
+    structure, scope = balance.equations.structure, balance.equations.scope(0.0, y, numbers)
     names = (*structure.species, *balance.equations.names, *dict(structure.observables))
-    return {name: float(scope[name]) for name in names}
+    return {name: np.asarray(scope[name]) + np.zeros(y.shape[1:]) for name in names}
 
 
-def alike(first: np.ndarray, second: np.ndarray, tolerance: float) -> Value:
+def _alike(first: np.ndarray, second: np.ndarray, tolerance: float) -> Value:
     """Whether two states agree, along the last axis."""
     sizes = np.maximum(np.abs(first), np.abs(second))
     return np.all(np.abs(first - second) <= tolerance * sizes, axis=-1)
 
 
-@jax.jit
-@functools.partial(jax.vmap, in_axes=(None, 0, 0, None, None))
-def _converged(balance: Balance, y: Value, flows: Value, scale: Value, numbers: Numbers) -> tuple:
-    def linearised(y: Value) -> tuple[Value, Value]:
-        slopes = jnp.nan_to_num(balance.jacobian(y, numbers), posinf=0.0, neginf=0.0)
-        return balance.residual(y, numbers), slopes
+def _converged(algebra: Algebra, start: tuple, shared: tuple[Totals, Numbers, Value]) -> tuple:
+    """Where one start ends up, the Jacobian there, and whether that is a steady state."""
+    (y, flows), (totals, numbers, scale) = start, shared
 
-    def iterate(count: Value, y: Value) -> Value:
-        residual, slopes = linearised(y)
-        pace = jnp.max(jnp.abs(slopes) * balance.is_free[:, None]) + 1e-100
-        shift = pace * jnp.maximum(flows * 0.6**count, 1e-30)
-        matrix = jnp.diag(shift * balance.is_free) - slopes
+    @algebra.prepared
+    def linearised(y: Value, totals: Totals, numbers: Numbers) -> tuple[Value, Value]:
+        point = algebra.equations, y, numbers
+        return totals.residual(*point), totals.jacobian(*point)
+
+    def judged(y: Value) -> tuple[Value, Value, Value]:
+        residual, slopes = linearised(y, totals, numbers)
+        terms = jnp.abs(finite(slopes)) @ jnp.abs(y)
+        return residual, slopes, jnp.all(jnp.abs(residual) <= 1e-10 * terms)
+
+    def iterate(carry: tuple) -> tuple:
+        y, damping, count, _ = carry
+        residual, slopes, near = judged(y)
+        pace = jnp.max(jnp.abs(finite(slopes)) * totals.is_free[:, None]) + 1e-100
+        shift = pace * jnp.maximum(damping * ~near, 1e-30) * totals.is_free
+        matrix = shift * np.eye(len(y)) - finite(slopes)
         rows = 1.0 / (jnp.abs(matrix) @ jnp.abs(y) + 1e-200)
-        moved = y + jnp.linalg.solve(rows[:, None] * matrix, rows * residual)
-        moved = jnp.where(balance.signed, moved, jnp.maximum(moved, 0.1 * y))
-        return jnp.where(jnp.all(jnp.isfinite(moved)), moved, y)
+        moved = y + algebra.solve_any(rows[:, None] * matrix, rows * residual)[0]
+        moved = jnp.where(totals.signed, moved, jnp.maximum(moved, 0.1 * y))
+        moved = jnp.where(jnp.all(jnp.isfinite(moved)), moved, y)
+        going = jnp.any(jnp.abs(moved - y) > 1e-11 * jnp.abs(y)) | (flows & ~near)
+        return moved, 0.6 * damping, count + 1, going & (count < _ITERATIONS)
 
-    def is_root(y: Value) -> Value:
-        residual, slopes = linearised(y)
-        small = jnp.abs(residual) <= 1e-10 * (jnp.abs(slopes) @ jnp.abs(y))
-        return jnp.all(small & (jnp.abs(y) < 1e14 * jnp.maximum(scale, 1.0)))
+    def rounded(carry: tuple) -> tuple:
+        """An amount that is really 0 only ever comes near it."""
+        count, largest = carry[0], jnp.maximum(jnp.max(jnp.abs(y)), scale)
+        option = jnp.where(jnp.abs(y) < jnp.array([1e-12, 1e-30, 0.0])[count] * largest, 0.0, y)
+        _, slopes, near = judged(option)
+        return count + 1, option, slopes, near & (largest < 1e14 * jnp.maximum(scale, 1.0))
 
-    # An amount that is really 0 only ever comes near it.
-    y = jax.lax.fori_loop(0, _ITERATIONS, iterate, y)
-    cuts = jnp.array([1e-12, 1e-30, 0.0])[:, None] * jnp.maximum(jnp.max(jnp.abs(y)), scale)
-    options = jnp.where(jnp.abs(y) < cuts, 0.0, y)
-    roots = jax.vmap(is_root)(options)
-    return options[jnp.argmax(roots)], jnp.any(roots)
+    y = jax.lax.while_loop(lambda carry: carry[3], iterate, (y, 1.0 * flows, 0, True))[0]
+    first = 0, y, jnp.zeros((len(y), len(y))), False
+    return jax.lax.while_loop(lambda carry: (carry[0] < 3) & ~carry[3], rounded, first)[1:]
 
 
 class Search:
@@ -96,7 +106,7 @@ class Search:
         decades = 9 * common**3 + 4 * widths * rng.uniform(-1, 1, shape)
         signs = np.where(self.balance.signed, rng.choice([-1, 1], shape), 1)
         points = signs * np.where(start != 0, np.abs(start), scale) * 10.0**decades
-        points[:2] = np.where(start != 0, start, 1e-9 * scale)
+        points[[0, -1]] = np.where(start != 0, start, 1e-9 * scale)
         return points
 
     def _between(self, found: list[np.ndarray], rng: np.random.Generator) -> np.ndarray:
@@ -113,20 +123,19 @@ class Search:
         scale, rng = np.abs(start).max() or np.float64(1), np.random.default_rng(0)
         found: list[np.ndarray] = []
         spectra, singular = [], 0
-        points, flows = self._scattered(start, scale, rng), np.arange(self.count) % 2.0
+        points, flows = self._scattered(start, scale, rng), np.arange(self.count) >= self.count // 2
         for _ in range(4):
             known = len(found)
-            ends, converged = map(
-                np.asarray, _converged(self.balance, points, flows, scale, numbers)
-            )
-            for y in ends[converged]:
-                if found and alike(np.array(found), y, 1e-6).any():
-                    continue
-                eigenvalues = self.balance.eigenvalues(self.balance.jacobian(y, numbers))
+            shared = self.balance.totals, numbers, scale
+            roots, slopes, new = each(_converged, self.balance.equations, (points, flows), shared)
+            new = new & ~_alike(np.reshape(found, (known, 1, len(start))), roots, 1e-6).any(0)
+            while new.any():
+                y, eigenvalues = roots[new.argmax()], self.balance.eigenvalues(slopes[new.argmax()])
+                new &= ~_alike(roots, y, 1e-6)
                 sizes = np.abs(eigenvalues)
                 # Where states merge, rounding leaves only the first few digits.
                 if sizes.size and sizes.min() <= 1e-7 * sizes.max():
-                    if found and alike(np.array(found), y, 1e-3).any():
+                    if found and _alike(np.array(found), y, 1e-3).any():
                         continue
                     singular += sizes.min() <= 1e-13 * sizes.max()
                 found.append(y)
@@ -138,7 +147,7 @@ class Search:
                 )
             if len(found) in (known, 1):
                 break
-            points, flows = self._between(found, rng), np.zeros(self.count)
+            points, flows = self._between(found, rng), np.zeros(self.count, bool)
         return sorted(zip(found, spectra, strict=True), key=lambda pair: pair[0].tolist())
 
 
@@ -159,8 +168,8 @@ def steady_states(
     """
     network = check_network(network).replace(params=params, initial=initial)
     balance, numbers = Balance(network), numbers_of(network)
-    state = functools.partial(named_state, balance, numbers=numbers)
-    return [
-        SteadyState(state(y), is_stable(eigenvalues), eigenvalues)
-        for y, eigenvalues in Search(balance, starts).run(numbers)
-    ]
+    found = []
+    for y, eigenvalues in Search(balance, starts).run(numbers):
+        state = {name: float(x) for name, x in named_state(balance, y, numbers).items()}
+        found.append(SteadyState(state, bool(is_stable(eigenvalues)), eigenvalues))
+    return found

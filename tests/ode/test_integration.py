@@ -10,18 +10,19 @@ from ode_support import solve
 
 import jaxsim as js
 from jaxsim.ode import ODE, integrate
-from jaxsim.ode.equations import Equations
-from jaxsim.ode.large import sparse_jacobian
-from jaxsim.ode.linear import dense
+from jaxsim.ode.equations import Equations, numbers_of
+from jaxsim.ode.large import Sparse, algebra_for
+from jaxsim.ode.leg import Leg
+from jaxsim.ode.linear import Algebra
 from jaxsim.ode.rosenbrock import Rodas5P
 
 ROBERTSON = "A -> B @ 0.04\n2 B -> B + C @ 3e7\nB + C -> A + C @ 1e4"
 
 
 def test_the_stepper_has_order_five():
-    term = diffrax.ODETerm(lambda t, y, _: -2 * t * y**2)
-    solver = Rodas5P(lambda t, y, _, shift: dense(jnp.diag(-4 * t * y), shift))
-    step = jax.jit(lambda t, h, y: solver.step(term, t, t + h, y, None, None, False)[0])
+    network = js.Network("X -> 0 ; 2*t*X^2")
+    leg = Leg(Algebra(Equations.of(network.structure)), numbers_of(network), 0.0, 1.0)
+    step = jax.jit(lambda t, h, y: Rodas5P().step(leg, t, t + h, y, None, lambda *_: 1.0).y)
 
     def error(count):
         y = jnp.ones(1)
@@ -255,7 +256,9 @@ def test_a_large_network_has_a_sparse_jacobian():
     size = 600
     lines = [f"X{i} <-> X{i + 1} @ k, 1e3" for i in range(size - 1)]
     net = js.Network([*lines, "X0 -> X5 ; 2*X0"], {"k": 2e3}, {"X0": 1})
-    assert sparse_jacobian(Equations.of(net.structure)) or jax.default_backend() != "cpu"
+    assert (
+        type(algebra_for(Equations.of(net.structure))) is Sparse or jax.default_backend() != "cpu"
+    )
 
     def exact(k):
         rates = net.replace(params={"k": k}).propensities(np.eye(size))

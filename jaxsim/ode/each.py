@@ -1,0 +1,81 @@
+"""Maps a function of some equations over rows: in a fused kernel if they are few, else by XLA."""
+
+import contextlib
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxsim import lockstep
+from jaxsim.errors import ModelError
+from jaxsim.ode.equations import Equations
+from jaxsim.ode.layout import Layout
+from jaxsim.ode.linear import Algebra
+
+Function = Callable[[Algebra, Any, Any], Any]  # of one row, and of what all rows share
+_KERNEL_VARIABLES = 16
+
+
+@dataclasses.dataclass(frozen=True)
+class _Program(lockstep.Program):
+    function: Function
+    equations: Equations
+    own: Layout
+    shared: Layout
+
+    vectors, narrows = 1, False
+
+    @functools.cached_property
+    def _traced(self) -> Callable[[Any, Any], Any]:
+        from jaxsim.ode.small import Unrolled  # imports LLVM
+
+        return jax.jit(functools.partial(self.function, Unrolled(self.equations)))
+
+    @functools.cached_property
+    def result(self) -> Layout | None:
+        from jaxsim.lockstep.builder import Unsupported
+
+        with contextlib.suppress(Unsupported):
+            return Layout.of(
+                jax.eval_shape(self._traced, self.own.example(), self.shared.example())
+            )
+        return None
+
+    def start(self, chain: lockstep.Chain) -> tuple:
+        return ()
+
+    def advance(self, chain: lockstep.Chain, state: tuple) -> tuple[tuple, Any]:
+        given = self.own.read(chain.buffer("own")), self.shared.read(chain.buffer("shared"))
+        found = self._traced(*given)
+        chain.buffer("result").write(0, list(Layout.of(found).pack(found)))
+        return state, np.False_
+
+    def finish(self, chain: lockstep.Chain, state: tuple) -> Any:
+        return np.False_
+
+
+_program = functools.lru_cache(maxsize=64)(_Program)
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def _by_xla(function: Function, equations: Equations, own: Any, shared: Any) -> Any:
+    return jax.vmap(function, (None, 0, None))(Algebra(equations), own, shared)
+
+
+def each(function: Function, equations: Equations, own: Any, shared: Any) -> Any:
+    """The results as NumPy's arrays, with a row for each row of `own`. It is eager only."""
+    program = _program(function, equations, Layout.of(own, 1), Layout.of(shared))
+    if equations.size <= _KERNEL_VARIABLES and (result := program.result):
+        rows = len(jax.tree.leaves(own)[0])
+        arrays = {
+            "own": program.own.pack(own, 1, rows),
+            "shared": program.shared.pack(shared, 1, 1),
+        }
+        outputs = {"result": lockstep.Output(result.width, np.float64)}
+        with contextlib.suppress(ModelError):  # it lacks a primitive or a device
+            found = lockstep.run(program, arrays, outputs, 1, rows, engine="fused").arrays
+            return result.unpack(np.asarray(found["result"])[0])
+    return jax.tree.map(np.asarray, _by_xla(function, equations, own, shared))

@@ -1,0 +1,52 @@
+"""How a pytree lies in a flat row of floats, which is all that a kernel reads and writes."""
+
+import dataclasses
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxsim import lockstep
+from jaxsim.network.functions import Value
+from jaxsim.network.inputs import is_traced
+
+
+@dataclasses.dataclass(frozen=True)
+class Layout:
+    tree: Any
+    shapes: tuple[tuple[tuple[int, ...], np.dtype], ...]
+
+    @classmethod
+    def of(cls, example: Any, leading: int = 0) -> "Layout":
+        leaves, tree = jax.tree.flatten(example)
+        return cls(
+            tree,
+            tuple(
+                (np.shape(leaf)[leading:], np.dtype(getattr(leaf, "dtype", float)))
+                for leaf in leaves
+            ),
+        )
+
+    @property
+    def width(self) -> int:
+        return sum(math.prod(shape) for shape, _ in self.shapes)
+
+    def example(self) -> Any:
+        return self.unpack(np.zeros(self.width))
+
+    def pack(self, tree: Any, *leading: int) -> Value:
+        xp, pairs = jnp if is_traced(tree) else np, zip(jax.tree.leaves(tree), self.shapes)  # noqa: B905
+        parts = [xp.asarray(x, float).reshape(*leading, math.prod(own)) for x, (own, _) in pairs]
+        return xp.concatenate(parts, -1)
+
+    def unpack(self, flat: Value) -> Any:
+        leaves, start = [], 0
+        for shape, dtype in self.shapes:
+            part = flat[..., start : (start := start + math.prod(shape))]
+            leaves.append(part.reshape((*flat.shape[:-1], *shape)).astype(dtype))
+        return self.tree.unflatten(leaves)
+
+    def read(self, buffer: lockstep.Buffer) -> Any:
+        return self.unpack(buffer.read_array(0, self.width))
