@@ -25,11 +25,11 @@ def _refuse_unsteady(network: Network, equations: Equations) -> None:
     inputs = [name for name, value in network.extras.items() if isinstance(value, Input)]
     numbers = numbers_of(network)
     y = equations.variables(numbers)
-    read = [name for name in inputs if Symbol(name) in nodes]
-    hidden = equations.opaque and any(
-        reads(lambda t: equations.rates(t, y, numbers), np.float64(0))
-    )
-    if TIME in nodes or read or hidden:
+    may_vary = equations.opaque or inputs  # without naming t
+    if TIME in nodes or (
+        may_vary and any(reads(lambda t: equations.rates(t, y, numbers), np.float64(0)))
+    ):
+        read = [name for name in inputs if Symbol(name) in nodes]
         hint = f" Give the input {read[0]!r} one value with params=." if read else ""
         raise ModelError(f"The rates depend on time, so there is no steady state.{hint}")
     sides = (side for step in equations.steps.values() for side in (step.reactants, step.products))

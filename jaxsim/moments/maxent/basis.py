@@ -3,6 +3,7 @@
 import functools
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.scipy.linalg import solve_triangular
@@ -45,13 +46,29 @@ def orthonormal(x: Value, weights: Value, family: Family) -> tuple[Value, Value]
     monomials = monomials_of(family)
     centred = x - (x @ weights)[:, None]
     centred /= jnp.sqrt(centred**2 @ weights + 1e-20)[:, None]
-    basis, used = jnp.ones((1, x.shape[1])), [np.ones(1, bool)]
-    for degree in range(1, monomials.degrees[-1] + 1):
-        level = monomials.listed[len(basis) : monomials.count(degree)]
-        parents = np.array([monomials.index[m[1:]] for m in level])
-        block = basis[parents] * centred[np.array([m[0] for m in level])]
-        for _ in range(2):  # once leaves rounding errors that the next degrees would blow up
-            block, new = _whitened(block - ((weights * block) @ basis.T) @ basis, weights)
-        used.append(new > 1e-2)
-        basis = jnp.concatenate([basis, block * used[-1][:, None]])
-    return basis, jnp.concatenate(used)
+    degrees = range(1, monomials.degrees[-1] + 1)
+    firsts = np.array([monomials.count(degree - 1) for degree in degrees], int)
+    # One loop serves all degrees, to compile quickly. So each has as many rows as the largest.
+    rows = firsts[:, None] + np.arange(np.bincount(monomials.degrees).max())
+    real = rows < np.append(firsts[1:], len(monomials))[: len(rows), None]
+    rows = np.where(real, rows, 0)
+    parents = np.array([monomials.index[m[1:]] for m in monomials.listed])
+
+    def next_degree(found: tuple[Value, Value], level: tuple) -> tuple[tuple, None]:
+        (basis, used), (first, parents, species, real) = found, level
+
+        def cleaned(_: Value, carry: tuple[Value, Value]) -> tuple[Value, Value]:
+            return _whitened(carry[0] - ((weights * carry[0]) @ basis.T) @ basis, weights)
+
+        block = basis[parents] * centred[species] * real[:, None]
+        # Once leaves rounding errors that the next degrees would blow up.
+        block, new = jax.lax.fori_loop(0, 2, cleaned, (block, jnp.zeros(len(block))))
+        put = functools.partial(jax.lax.dynamic_update_slice_in_dim, start_index=first, axis=0)
+        return (put(basis, block * (new > 1e-2)[:, None]), put(used, new > 1e-2)), None
+
+    used = np.arange(firsts.max(initial=0) + rows.shape[1]) == 0
+    found = jnp.outer(used, jnp.ones(x.shape[1])), used
+    if len(rows):
+        levels = firsts, parents[rows], monomials.factors[0][rows], real
+        found = jax.lax.scan(next_degree, found, levels)[0]
+    return found[0][: len(monomials)], found[1][: len(monomials)]
