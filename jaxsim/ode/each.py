@@ -26,7 +26,7 @@ class _Program(lockstep.Program):
     own: Layout
     shared: Layout
 
-    vectors, narrows = 1, False
+    vectors, fewest_lanes = 1, 32  # a lone row is no faster in a kernel of its own
 
     @functools.cached_property
     def _traced(self) -> Callable[[Any, Any], Any]:

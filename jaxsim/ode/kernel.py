@@ -30,7 +30,7 @@ class _Program(lockstep.Program):
     shared: Layout  # extras, t0 and the length of the run
     direction: Layout | None  # of a `Start`
 
-    vectors, narrows = 1, False
+    vectors, fewest_lanes = 1, 32  # a lone row is no faster in a kernel of its own
 
     def _apply(self, function: Callable, given: tuple, place: tuple = (None, None)) -> tuple:
         """`function(course, place)`, and its tangents."""
@@ -121,6 +121,9 @@ def solve(job: Job, start: Start, times: Value) -> tuple[Value, Last]:
 
 def sloped(job: Job, start: Start, times: Value, directions: Start) -> tuple[Any, Any]:
     """For one row, which keeps its axis in `start` alone."""
+    if start.y is not None and directions.y is None:  # one kernel, for a scan's first turn too
+        count = len(jax.tree.leaves(directions)[0])
+        directions = directions._replace(y=jnp.zeros((count, job.equations.size)))
     saved, (last, d_last) = jax.tree.map(lambda x: x[:, 0], _run(job, start, times, directions))
     saved, d_saved = jnp.split(saved, 2, axis=1)
     # Each direction takes its own steps, and the failure of any is that of the row.

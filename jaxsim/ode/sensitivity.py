@@ -94,7 +94,16 @@ def _with_rule(function: Callable[[Any], Any], rule: Callable[[Any, Any], tuple]
 
 def with_derivatives_of(general: Callable[[Any], Any], fast: Callable[[Any], Any]) -> Callable:
     """`fast`, except when it is differentiated: then `general`, which gives the same results."""
-    return _with_rule(fast, functools.partial(forward, general))
+    combined = _with_rule(fast, functools.partial(forward, general))
+
+    def run(inputs: Any) -> Any:
+        # In a loop of one turn the rule survives `grad` of a `scan`, where JAX 0.10 drops it.
+        blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(combined, inputs))
+        return jax.lax.while_loop(
+            lambda c: c[0], lambda _: (False, combined(inputs)), (True, blank)
+        )[1]
+
+    return run
 
 
 def differentiable(solve: Callable[[Any], Any], sloped: Sloped) -> Callable[[Any], Any]:
