@@ -1,7 +1,5 @@
 """Posteriors against those that conjugacy or a grid gives exactly."""
 
-import itertools
-
 import numpy as np
 import pytest
 from expectations import SIGMAS
@@ -98,20 +96,17 @@ def test_abc_that_matches_a_sufficient_count_is_exact(distance):
 
 
 @pytest.mark.slow
-def test_abc_does_not_take_lines_that_died_out_for_the_data():
-    """Half of all lines die out, and their features predict a middling rate."""
-    net = js.Network("X -> 2 X @ k\nX -> 0 @ 1", {"k": 1.0}, {"X": 1})
-    line = js.TimeCourse({"t": [1, 2, 3, 4], "X": [4, 11, 27, 80]}, "t", "X")
-    found = js.abc(net, line, {"k": js.Uniform(0.1, 2.6)}, seed=0, n=500)
-    grid = np.linspace(0.1, 2.6, 500)
-    k = (grid[1:] + grid[:-1]) / 2
-    # Kendall's law: a line is lost with the chance a, and is otherwise geometric.
-    a, density = np.expm1(k - 1) / (k * np.exp(k - 1) - 1), 1.0
-    for before, after in itertools.pairwise([1, 4, 11, 27, 80]):
-        alive = np.arange(1, before + 1)[:, None]
-        grown = stats.nbinom.pmf(after - alive, alive, 1 - k * a)
-        density *= (stats.binom.pmf(alive, before, 1 - a) * grown).sum(0)
-    assert_law(found, "k", stats.rv_histogram((density, grid), density=False))
+def test_abc_does_not_take_outbreaks_that_died_out_for_the_data(data):
+    """The medians and standard deviations are those of `posterior` by particles."""
+    path = data / "measurements/influenza_boarding_school_1978.csv"
+    lines, start = "S + I -> 2 I @ beta/763\nI -> R @ gamma", {"S": 762, "I": 1}
+    sir = js.Network(lines, {"beta": 1.0, "gamma": 0.3}, start)
+    priors = {"beta": js.LogUniform(0.1, 10), "gamma": js.LogUniform(0.01, 10)}
+    found = js.abc(sir, js.TimeCourse(path, "day", {"I": "in_bed"}, js.Poisson()), priors, seed=0)
+    assert found.converged and found.ess[0] > 200
+    for name, median, spread in [("beta", 1.83, 0.12), ("gamma", 0.476, 0.021)]:
+        assert abs(found.params[name] - median) < SIGMAS * spread / np.sqrt(200)
+        assert found.std(name) == pytest.approx(spread, SIGMAS / np.sqrt(2 * 200))
 
 
 @pytest.mark.slow
