@@ -1,3 +1,5 @@
+"""Lets `python -m jaxsim` stand for the `jaxsim` command."""
+
 from jaxsim.cli import main
 
 main()

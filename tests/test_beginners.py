@@ -1,6 +1,7 @@
 """A beginner's slips. Each message must say what to do."""
 
 import re
+from pathlib import Path
 
 import pytest
 
@@ -52,10 +53,13 @@ CALLS = {
     "by name: bounds=": lambda: js.master.solve(GENE, 10, {"P": (0, 100)}),
     "params={'km': ...}": lambda: js.simulate(GENE, 10, seed=0, km=3),
     "to_pandas().to_csv": lambda: js.simulate(GENE, 10, seed=0).save("run.csv"),
+    "Make an Event for each": lambda: js.Event(at=[1, 2], set={"M": 0}),
+    "Compare it": lambda: js.first_passage(GENE, "P", 10, seed=0),
+    "Ask for .mean('P')": lambda: js.open(Path(__file__).parent / "results/format1/law.nc")["P"],
     "Leave it out": lambda: js.master.solve(GENE, 10, seed=0),
 }
 COMMANDS = {
-    "run gene_expression": "Missing option '--until'",
+    "run gene_expression": "required: --until",
     "run gene_expression --until 10": "such as --seed 0",
     "run gene_expresion --until 10 --seed 0": "Did you mean 'gene_expression'?",
     "run model.bngl --until 10 --seed 0": "load the .net file",

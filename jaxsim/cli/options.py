@@ -1,4 +1,4 @@
-"""Reads the text of command-line options."""
+"""Turns the text of command-line options into the solvers' arguments."""
 
 import dataclasses
 import math
@@ -29,7 +29,29 @@ _GILLESPIE = "ssa", "gillespie", "exact"
 _MOST_POINTS = 10**7
 
 
-def read_model(name: str, volume: float | None, molecules_per_unit: float | None) -> Network:
+def as_keywords(given: dict[str, Any]) -> dict[str, Any]:
+    """The options that were given, by the names of Python's arguments."""
+    readers: dict[str, Any] = {"closure": _closure, "sweep": _sweep, "bounds": _bounds}
+    readers["n"] = lambda text: _number(text, "-n")
+    found = {name: readers[name](x) if name in readers else x for name, x in given.items()}
+    if "model" in found:
+        scaling = found.pop("volume", None), found.pop("molecules_per_unit", None)
+        found["network"] = _model(found.pop("model"), *scaling)
+    if "set" in found:
+        pairs = _pairs(found.pop("set"), "--set", "km=3")
+        values = {name: _number(text, f"--set {name}") for name, text in pairs.items()}
+        found["network"] = found["network"].with_values(values)
+    if "method" in found or "dt" in found:
+        found["method"] = _method(found.get("method"), found.pop("dt", None))
+    if found.pop("stationary", False) and "until" in found:
+        raise ModelError("Give either --until or --stationary.")
+    points = found.pop("points", 101)
+    if "until" in found:
+        found["times"] = _times(found.pop("until"), points)
+    return found
+
+
+def _model(name: str, volume: float | None, molecules_per_unit: float | None) -> Network:
     path = Path(name)
     if name in models.__all__:
         if volume is not None or molecules_per_unit is not None:
@@ -40,7 +62,7 @@ def read_model(name: str, volume: float | None, molecules_per_unit: float | None
     return formats.load(path, volume=volume, molecules_per_unit=molecules_per_unit)
 
 
-def read_method(name: str | None, dt: float | None) -> Any:
+def _method(name: str | None, dt: float | None) -> Any:
     if name is not None and name.lower() not in METHODS:
         hint = "Gillespie's is direct." if name.lower() in _GILLESPIE else suggest(name, METHODS)
         raise ModelError(f"There is no method {name!r}. {hint}")
@@ -53,14 +75,14 @@ def read_method(name: str | None, dt: float | None) -> Any:
     return method and (method() if dt is None else method(dt=dt))
 
 
-def read_closure(name: str) -> str:
+def _closure(name: str) -> str:
     spelled = name.lower().replace("_", "-")
     if spelled not in CLOSURES:
         raise ModelError(f"There is no closure {name!r}. {suggest(name, CLOSURES)}")
     return CLOSURES[spelled]
 
 
-def read_number(text: str, option: str) -> float:
+def _number(text: str, option: str) -> float:
     try:
         number = float(text)
     except ValueError:
@@ -84,16 +106,11 @@ def _pairs(entries: Iterable[str], option: str, example: str) -> dict[str, str]:
     return pairs
 
 
-def with_settings(network: Network, entries: Iterable[str]) -> Network:
-    pairs = _pairs(entries, "--set", "km=3")
-    return network.with_values({name: read_number(pairs[name], f"--set {name}") for name in pairs})
-
-
-def read_sweep(entries: Iterable[str]) -> dict[str, np.ndarray]:
+def _sweep(entries: Iterable[str]) -> dict[str, np.ndarray]:
     sweep = {}
     for name, text in _pairs(entries, "--sweep", "k4=2:5:31").items():
         option = f"--sweep {name}"
-        numbers = [read_number(part, option) for part in text.split(":" if ":" in text else ",")]
+        numbers = [_number(part, option) for part in text.split(":" if ":" in text else ",")]
         if ":" not in text:
             sweep[name] = np.array(numbers)
         elif len(numbers) == 3 and numbers[2].is_integer() and 1 <= numbers[2] <= _MOST_POINTS:
@@ -103,25 +120,18 @@ def read_sweep(entries: Iterable[str]) -> dict[str, np.ndarray]:
     return sweep
 
 
-def read_bounds(entries: Iterable[str]) -> dict[str, tuple[float, ...]]:
+def _bounds(entries: Iterable[str]) -> dict[str, tuple[float, ...]]:
     bounds = {}
     for name, text in _pairs(entries, "--bounds", "P=0:900").items():
         if text.count(":") != 1:
             raise ModelError(f"--bounds {name} takes LOW:HIGH, not {text!r}.")
-        bounds[name] = tuple(read_number(part, f"--bounds {name}") for part in text.split(":"))
+        bounds[name] = tuple(_number(part, f"--bounds {name}") for part in text.split(":"))
     return bounds
 
 
-def read_times(until: float, points: int) -> np.ndarray:
+def _times(until: float, points: int) -> np.ndarray:
     if not 0 <= until < math.inf:
         raise ModelError(f"--until must be a finite time, 0 or more, not {until}.")
     if not 1 <= points <= _MOST_POINTS:
         raise ModelError(f"--points must be from 1 to {_MOST_POINTS:,}, not {points}.")
     return np.linspace(0, until, points) if points > 1 else np.array([until])
-
-
-def read_span(until: float | None, stationary: bool, points: int) -> tuple[np.ndarray, ...]:
-    """The times as a solver's argument, or no argument for the stationary one."""
-    if stationary and until is not None:
-        raise ModelError("Give either --until or --stationary.")
-    return () if until is None else (read_times(until, points),)

@@ -2,7 +2,7 @@
 
 import itertools
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -12,19 +12,33 @@ from jaxsim.results.storage import check_destination, replacing
 _ROWS, _NAMES = 11, 6  # of the printed table
 
 
-def check_outputs(output: Path | None, plot: Path | None) -> None:
-    """Refuses before the run what could not be written after it."""
-    if output is not None:
-        check_destination(output)
-        if output.suffix.lower() not in (".nc", ".csv"):
-            raise ModelError(f"-o writes .nc or .csv, not {output.name!r}.")
-    if plot is not None:
-        check_destination(plot)
-        if plot.suffix.lower() not in (".png", ".pdf", ".svg", ".jpg", ".jpeg"):
-            raise ModelError(f"--plot writes .png, .pdf, .svg or .jpg, not {plot.name!r}.")
+class Files(NamedTuple):
+    """Where -o and --plot send a result."""
+
+    data: Path | None
+    picture: Path | None
+
+    @classmethod
+    def checked(cls, data: Path | None, picture: Path | None) -> Self:
+        """Refuses before the run what could not be written after it."""
+        for path in filter(None, (data, picture)):
+            check_destination(path)
+        if data and data.suffix.lower() not in (".nc", ".csv"):
+            raise ModelError(f"-o writes .nc or .csv, not {data.name!r}.")
+        if picture and picture.suffix.lower() not in (".png", ".pdf", ".svg", ".jpg", ".jpeg"):
+            raise ModelError(f"--plot writes .png, .pdf, .svg or .jpg, not {picture.name!r}.")
+        return cls(data, picture)
+
+    def report(self, result: Any) -> None:
+        """Writes the files, and prints a table unless one of them holds the numbers."""
+        if self.data:
+            _write(result, self.data)
+        print(f"{result!r}\nWrote {self.data}" if self.data else _table(result))
+        if self.picture:
+            _draw(result, self.picture)
 
 
-def table(result: Any) -> str:
+def _table(result: Any) -> str:
     """Means and standard deviations at some of the times, or for a sweep at the last."""
     if result.times is None:
         return _at_rest(result)
@@ -77,15 +91,7 @@ def _as_text(name: str) -> str:
     return f"'{name}" if name.startswith(("=", "+", "-", "@", "\t", "\r")) else name
 
 
-def report(result: Any, out: Path | None, plot: Path | None) -> None:
-    if out:
-        write(result, out)
-    print(f"{result!r}\nWrote {out}" if out else table(result))
-    if plot:
-        draw(result, plot)
-
-
-def write(result: Any, path: Path) -> None:
+def _write(result: Any, path: Path) -> None:
     if path.suffix.lower() == ".nc":
         result.save(path)
         return
@@ -94,7 +100,7 @@ def write(result: Any, path: Path) -> None:
         frame.to_csv(partial, index=False)
 
 
-def draw(result: Any, path: Path) -> None:
+def _draw(result: Any, path: Path) -> None:
     from matplotlib.figure import Figure
 
     figure = Figure(figsize=(7, 4.2), layout="constrained")

@@ -24,13 +24,17 @@ def _check_nesting(text: str) -> None:
                 raise ModelError(f"Line {number}: it is nested more than {MAX_DEPTH} deep.")
 
 
-def _last_error() -> str:
+def _last_error(text: str) -> str:
     try:
         problem = antimony.getLastError()
     except UnicodeDecodeError as error:  # it quotes single bytes of a character it cannot read
         problem = error.object.decode(errors="replace")
     if "actually an SBML model" in problem:
         return "Line 1: this is SBML and not Antimony. Give the file the suffix .xml."
+    if found := re.search(r"line (\d+):", problem):
+        line = "".join(text.split("\n")[int(found[1]) - 1 :][:1])
+        if odd := re.search(r"[^ -~\t]", re.sub(r'".*?"|(#|//).*', "", line)):
+            return f"Line {found[1]}: outside comments and quotes, Antimony cannot read {odd[0]!r}."
     return " ".join(problem.replace("Error in model string, line", "Line").split())[:400]
 
 
@@ -39,7 +43,7 @@ def _as_sbml(text: str, folder: Path) -> str:
         try:
             antimony.addDirectory(str(folder.resolve()))
             if antimony.loadAntimonyString(text + "\n") < 0:
-                raise ModelError(_last_error())
+                raise ModelError(_last_error(text))
             return antimony.getSBMLString(antimony.getMainModuleName())
         finally:
             antimony.clearPreviousLoads()

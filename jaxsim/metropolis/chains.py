@@ -24,17 +24,6 @@ if TYPE_CHECKING:
 Name = str | int
 
 
-@record
-class Target:
-    """Stands in an `Origin` for the network, where there is none."""
-
-    params: dict[str, Any]
-    description: str = static()
-
-    def __str__(self) -> str:
-        return self.description
-
-
 class Draws(Outcome):
     """Named draws in `samples`, whose last axis is that of `names`."""
 
@@ -62,9 +51,11 @@ class Draws(Outcome):
         return self._pooled(name).mean(-1)
 
     def var(self, name: Name | None = None) -> Value:
+        """Of one dimension, or of each."""
         return self._pooled(name).var(-1, ddof=1)
 
     def std(self, name: Name | None = None) -> Value:
+        """Of one dimension, or of each."""
         return self.var(name) ** 0.5
 
     def cov(self, a: Name | None = None, b: Name | None = None) -> Value:
@@ -75,6 +66,7 @@ class Draws(Outcome):
         return (centred[0] * centred[1]).sum(-1) / (centred[0].shape[-1] - 1)
 
     def quantile(self, name: Name, q: Any) -> Value:
+        """Over all chains. An array `q` adds a leading axis."""
         xp = array_module(self.samples)
         return xp.quantile(self._pooled(name), checked_probabilities(q), axis=-1)
 
@@ -103,6 +95,7 @@ class Draws(Outcome):
         return pictures.density(shown, ax, bins)
 
     def plot_histogram(self, name: Name = 0, ax: "Axes | None" = None, bins: int = 80) -> "Axes":
+        """The draws of one dimension, by default the first."""
         return pictures.density([(self._label(name), self._pooled(name))], ax, bins)
 
     def _label(self, name: Name) -> str:
@@ -149,6 +142,7 @@ class Chains(Draws):
 
     @property
     def n(self) -> int:
+        """The number of chains."""
         return self.samples.shape[-3]
 
     @functools.cached_property
@@ -187,6 +181,7 @@ class Chains(Draws):
         return self._screening[1].all(-1)
 
     def warn_unless_mixed(self) -> None:
+        """Gives a `MixingWarning`, with its cause, unless `mixed`."""
         if self.mixed:
             return
         rhat, passes = self._screening

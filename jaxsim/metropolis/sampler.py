@@ -9,20 +9,21 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxsim.ensemble.progress import progress_bar
-from jaxsim.ensemble.study import check_room, whole_number
+from jaxsim.ensemble.study import whole_number
 from jaxsim.errors import ModelError
 from jaxsim.lockstep.random import key_for
 from jaxsim.lockstep.unstable import is_tracing
 from jaxsim.metropolis import proposals, tuning
 from jaxsim.metropolis.arguments import checked_key, checked_temperatures
-from jaxsim.metropolis.chains import Chains, Target
+from jaxsim.metropolis.chains import Chains
 from jaxsim.metropolis.launcher import Launcher, Stretch, Walkers, numpy_or_jax
 from jaxsim.metropolis.proposals import Adaptive, GaussianStep, OwnStep
 from jaxsim.metropolis.traced import Traced, trace
 from jaxsim.metropolis.walk import MOST_FUSED, Moves, Plan, TemperedWalk, Walk
 from jaxsim.network.functions import Value
 from jaxsim.network.inputs import as_floats, is_traced
-from jaxsim.results.result import Origin, Sweep
+from jaxsim.results.result import Origin, Sweep, Target
+from jaxsim.results.room import check_room
 from jaxsim.results.storage import storable
 
 _MOST_THIN = 2**31 - 1
@@ -108,7 +109,7 @@ def sample(
 
     taken = kept * method.thin
     target = Target({}, getattr(log_density, "__name__", type(log_density).__name__))
-    origin = Origin(target, Sweep((), ()), None, key, method, launcher.engine)  # type: ignore[arg-type]
+    origin = Origin(target, Sweep((), ()), None, key, method, launcher.engine)
     chains = Chains(
         samples=seen.samples[0],
         acceptance=seen.accepted[0] / taken,

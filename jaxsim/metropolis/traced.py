@@ -3,8 +3,9 @@
 import dataclasses
 import hashlib
 import math
-from collections.abc import Callable, Iterator
-from typing import Any
+import weakref
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -13,7 +14,7 @@ import numpy as np
 from jaxsim import lockstep
 from jaxsim.errors import ModelError
 from jaxsim.lockstep.elementary import FUNCTIONS
-from jaxsim.lockstep.unstable import Jaxpr, Literal, custom_vmap, opened
+from jaxsim.lockstep.unstable import Jaxpr, Literal, called_jaxpr, custom_vmap, opened
 from jaxsim.network.functions import Value
 from jaxsim.network.inputs import is_traced
 
@@ -55,15 +56,59 @@ def _one_by_one(function: Callable[..., Any]) -> Callable[..., Any]:
     return looped
 
 
-def _nested(closed: Jaxpr, repeats: int = 1) -> Iterator[tuple[Jaxpr, list[Any], int]]:
-    """A jaxpr and those within it, with their constants and how often a scan repeats them."""
+class _Summary(NamedTuple):
+    digest: bytes  # the same for all jaxprs that compute the same
+    size: int  # operations, if written out in scalars
+    widest: int  # the entries of its largest array
+    primitives: frozenset[str]
+
+
+# A jitted function's jaxpr comes back in each trace, and may be huge.
+_summaries: weakref.WeakKeyDictionary[Jaxpr, _Summary] = weakref.WeakKeyDictionary()
+
+
+def _summary(closed: Jaxpr) -> _Summary:
+    if closed in _summaries:
+        return _summaries[closed]
     jaxpr, constants = opened(closed)
-    yield jaxpr, constants, repeats
+    numbers: dict[Any, int] = {}
+    inner: list[_Summary] = []
+
+    def content(value: Value) -> Any:
+        with jax.core.eval_context():
+            return (
+                None
+                if is_traced(value)
+                else hashlib.sha256(np.asarray(_plain(value)).tobytes()).digest()
+            )
+
+    def variable(var: Any) -> Any:
+        own = (
+            content(var.val) if isinstance(var, Literal) else numbers.setdefault(var, len(numbers))
+        )
+        return own, var.aval
+
+    def setting(value: Any) -> Any:
+        if hasattr(value, "eqns"):
+            inner.append(_summary(value))
+            return inner[-1].digest
+        return [*map(setting, value)] if isinstance(value, tuple | list) else value
+
+    parts = [*map(content, constants), *map(variable, [*jaxpr.constvars, *jaxpr.invars])]
+    size, widest, primitives = 0, 0, set()
     for equation in jaxpr.eqns:
-        for value in equation.params.values():
-            for inner in value if isinstance(value, tuple | list) else [value]:
-                if hasattr(inner, "eqns"):
-                    yield from _nested(inner, repeats * equation.params.get("length", 1))
+        name, variables = equation.primitive.name, [*equation.invars, *equation.outvars]
+        # A call's other settings, such as its rule for derivatives, are new in each trace.
+        body = None if "_hi_" in name else called_jaxpr(equation)
+        parts += [name, setting(body or [*equation.params.items()]), *map(variable, variables)]
+        entries = max((getattr(var.aval, "size", 1) for var in variables), default=0)
+        size += entries * (_ELEMENTARY_SIZE if name in FUNCTIONS else 1)
+        size += equation.params.get("length", 1) * sum(each.size for each in inner)
+        widest = max([widest, entries, *(each.widest for each in inner)])
+        primitives.update([name], *(each.primitives for each in inner))
+        inner.clear()
+    digest = hashlib.sha256(str([*parts, *map(variable, jaxpr.outvars)]).encode()).digest()
+    return _summaries.setdefault(closed, _Summary(digest, size, widest, frozenset(primitives)))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -76,8 +121,8 @@ class Traced:
     jaxpr: Jaxpr = dataclasses.field(compare=False)
     constants: tuple[Any, ...] = dataclasses.field(compare=False)  # None where given
     given: tuple[Any, ...] = dataclasses.field(compare=False)  # shapes and types
-    size: int = dataclasses.field(compare=False)  # operations, if written out in scalars
-    widest: int = dataclasses.field(compare=False)  # the entries of its largest array
+    size: int = dataclasses.field(compare=False)
+    widest: int = dataclasses.field(compare=False)
     solves: bool = dataclasses.field(compare=False)  # whether it iterates, or calls out
 
     def bound(self, chain: lockstep.Chain, one_by_one: bool = False) -> Callable[..., list[Value]]:
@@ -120,23 +165,12 @@ def trace(
         ) from error
     jaxpr, constants = opened(closed)
     given = [value for value in constants if is_traced(value)] + leaves
-    digest, size, widest, primitives = hashlib.sha256(str(jaxpr).encode()), 0, 0, set()
-    for inner, values, repeats in _nested(closed):
-        operands = [*inner.outvars, *(var for equation in inner.eqns for var in equation.invars)]
-        for value in values + [var.val for var in operands if isinstance(var, Literal)]:
-            with jax.core.eval_context():
-                digest.update(b"given" if is_traced(value) else np.asarray(_plain(value)).tobytes())
-        for equation in inner.eqns:
-            primitives.add(equation.primitive.name)
-            weight = _ELEMENTARY_SIZE if equation.primitive.name in FUNCTIONS else 1
-            arrays = [var.aval for var in (*equation.invars, *equation.outvars)]
-            entries = max((getattr(array, "size", 1) for array in arrays), default=0)
-            size, widest = size + repeats * weight * entries, max(widest, entries)
+    digest, size, widest, primitives = _summary(closed)
     # What a callback does is not in the jaxpr, so only the same function may share its kernel.
     opaque = any("callback" in primitive or "_hi_" in primitive for primitive in primitives)
     traced = Traced(
         name,
-        (digest.digest(), _identity(source) if opaque else None),
+        (digest, _identity(source) if opaque else None),
         source,
         jaxpr,
         tuple(None if is_traced(value) else value for value in constants),

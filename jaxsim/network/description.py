@@ -25,8 +25,18 @@ def as_text(network: Any) -> str:
     return "\n".join([*lines, *map(repr, network.events)])
 
 
+def abridged(network: Any, most: int) -> str:
+    """Its text, or if that has over `most` lines, the first reactions and the first of the rest."""
+    lines, count = as_text(network).splitlines(), len(network.reactions)
+    if len(lines) > most:
+        lines = [*lines[: min(count, 20)], "...", *(line[:400] for line in lines[count:][:20])]
+    return "\n".join(lines)
+
+
 def as_html(network: Any) -> str:
-    lines = [line[:400] for line in str(network).splitlines()]
-    shown = lines if len(lines) <= 40 else [*lines[:30], "...", *lines[-3:]]
-    text = html.escape("\n".join(shown))
-    return f"<b>{network!r}</b><pre>{text}</pre>"
+    return f"<b>{network!r}</b><pre>{html.escape(abridged(network, 40))}</pre>"
+
+
+def counted(count: int, noun: str) -> str:
+    """As in "1 chain" and "1,000 chains"."""
+    return f"{count:,} {noun}{'s' * (count != 1)}"

@@ -27,8 +27,6 @@ from jaxsim.network.rates import Scope
 from jaxsim.network.structure import Structure
 from jaxsim.network.switches import beyond, earliest, just_after, switch_times
 
-__all__ = ["EventQueue", "Settled", "just_after", "switch_times"]
-
 MAX_AT_ONCE = 1000
 OK, CASCADE, OVERFLOW, BAD_DELAY, BAD_PERIOD = range(5)
 Draw = Callable[..., tuple[Any, Value]]  # draw(rng, "binomial", trials, p) -> (rng, value)

@@ -62,6 +62,8 @@ class Event:
             raise ModelError("An Event takes exactly one of at=, every= and when=.")
         if not isinstance(set, Mapping):
             raise ModelError("An Event's set= maps names to new values: set={'X': 50}.")
+        if type(at) in (list, tuple):
+            raise ModelError("An Event's at= is one time. Make an Event for each, or use every=.")
         formulas = zip(_FORMULAS, (at, every, when, delay, priority), strict=True)
         vars(self).update(
             {field: None if formula is None else parse(formula) for field, formula in formulas},

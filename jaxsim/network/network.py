@@ -126,7 +126,11 @@ class Network:
         events: Event | Iterable[Event] | None = None,
         **stray: Never,
     ) -> Self:
-        """A copy with some parameters or starting amounts changed, or with these events instead."""
+        """A copy with some parameters or starting amounts changed, or with these events instead.
+
+        >>> js.models.birth_death().replace(params={"k": 3}).params
+        {'k': 3.0, 'gamma': 1.0}
+        """
         refuse_keywords(stray, ("params", "initial", "events"))
         structure = self.structure
         if events is not None:
@@ -186,27 +190,33 @@ class Network:
 
     @property
     def species(self) -> tuple[str, ...]:
+        """The names of the species, in the order of the rows of `stoichiometry`."""
         return self.structure.species
 
     @property
     def reactions(self) -> tuple[Step, ...]:
+        """The reactions, each of which prints as its line. A `<->` line gives two."""
         return self.structure.reactions
 
     @property
     def events(self) -> tuple[Event, ...]:
+        """The events, in the order given."""
         return self.structure.events
 
     @property
     def observables(self) -> dict[str, str]:
+        """The formula of each observable, as text."""
         return {name: show(formula) for name, formula in self.structure.observables}
 
     @property
     def params(self) -> dict[str, Any]:
+        """A copy of the parameters. To change one, use `replace`."""
         plain = zip(self.structure.params, map(_plain, self.values), strict=True)
         return dict(plain) | dict(self.extras)
 
     @property
     def initial(self) -> dict[str, Value]:
+        """A copy of the starting amounts. To change one, use `replace`."""
         return dict(zip(self.species, map(_plain, self.amounts), strict=True))
 
     @property
@@ -215,6 +225,7 @@ class Network:
         return self.scope(self.amounts).stoichiometry()
 
     def scope(self, amounts: Any, t: Value = 0.0) -> Scope:
+        """What every name and formula comes to at these amounts and this time."""
         return Scope(self.structure, amounts, self.values, self.extras, t)
 
     def propensities(self, counts: Any, t: Value = 0.0) -> Value:
@@ -256,10 +267,9 @@ class Network:
         return description.as_text(self)
 
     def __repr__(self) -> str:
-        return (
-            f"Network({len(self.species)} species, {len(self.reactions)} reactions, "
-            f"{len(self.structure.params)} parameters)"
-        )
+        reactions = description.counted(len(self.reactions), "reaction")
+        params = description.counted(len(self.structure.params), "parameter")
+        return f"Network({len(self.species):,} species, {reactions}, {params})"
 
     def _repr_html_(self) -> str:
         return description.as_html(self)

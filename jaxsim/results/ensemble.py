@@ -9,17 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxsim.errors import ModelError, abridge
+from jaxsim.network.description import counted
 from jaxsim.network.functions import Value, array_module
 from jaxsim.network.inputs import Input, is_traced
 from jaxsim.results.final import Final
-from jaxsim.results.result import (
-    Origin,
-    Sampled,
-    checked_probabilities,
-    checked_sizes,
-    record,
-    static,
-)
+from jaxsim.results.result import Origin, Sampled, checked_sizes, rank_of, record, static
 
 if TYPE_CHECKING:
     import xarray
@@ -57,6 +51,7 @@ class Ensemble(Sampled):
 
     @property
     def n(self) -> int:
+        """The number of chains at each point of the sweep."""
         return np.shape(self.status)[-1]
 
     def __contains__(self, name: object) -> bool:
@@ -75,9 +70,7 @@ class Ensemble(Sampled):
         """A parameter that the run did not change, which there was no need to save."""
         network, varied = self.network, self.sweep | self.per_chain
         structure = network.structure
-        if not isinstance(name, str) or name not in structure.param_index:
-            raise self._unknown(name)
-        if name in structure.changing_params:
+        if name not in structure.params or name in structure.changing_params:
             raise self._unknown(name)
         axes = {axis: place for place, axis in enumerate(self.sweep)}
         for axis, values in varied.items():
@@ -110,9 +103,8 @@ class Ensemble(Sampled):
         return (self._centred(name) ** 4).mean(-2)
 
     def quantile(self, name: str, q: Any) -> Value:
-        q = checked_probabilities(q)
-        xp = array_module(self[name], q)
-        ranks = xp.maximum(xp.ceil(q * self.n).astype(int) - 1, 0)
+        ranks = rank_of(q, self.n) - 1
+        xp = array_module(self[name], ranks)
         by_time = xp.sort(xp.moveaxis(self[name], -2, -1).copy(), -1)
         return self._complete(xp.moveaxis(by_time, -1, 0)[ranks])
 
@@ -176,5 +168,5 @@ class Ensemble(Sampled):
 
     def __repr__(self) -> str:
         failed = 0 if is_traced(self.status) else int(np.count_nonzero(self.status))
-        chains = f"{self.n:,} chains" + (f" ({failed:,} failed)" if failed else "")
+        chains = counted(self.n, "chain") + (f" ({failed:,} failed)" if failed else "")
         return self._summary(chains, self._span(), abridge(self.names, 6))

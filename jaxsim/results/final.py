@@ -3,6 +3,7 @@
 import numpy as np
 
 from jaxsim.errors import ModelError, suggest
+from jaxsim.network.description import counted
 from jaxsim.network.functions import Value
 from jaxsim.results.result import Sweep, record, static
 
@@ -26,6 +27,7 @@ class Final:
 
     @property
     def n(self) -> int:
+        """The number of chains at each point of the sweep."""
         return np.shape(self.amounts)[-2]
 
     def __getitem__(self, name: str) -> Value:
@@ -35,4 +37,4 @@ class Final:
         raise ModelError(f"The final state has no {name!r}. {suggest(name, self.species)}")
 
     def __repr__(self) -> str:
-        return f"Final({self.n:,} chains at t = {self.time})"
+        return f"Final({counted(self.n, 'chain')} at t = {self.time})"

@@ -6,10 +6,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from jaxsim.errors import ModelError, suggest
+from jaxsim.network.description import counted
 from jaxsim.network.functions import Value, array_module
 from jaxsim.network.inputs import is_traced
 from jaxsim.results import plots
-from jaxsim.results.result import Origin, Outcome, record, static
+from jaxsim.results.result import Origin, Outcome, free_name, record, static
 
 if TYPE_CHECKING:
     import xarray
@@ -53,6 +54,7 @@ class FirstPassage(Outcome):
 
     @property
     def n(self) -> int:
+        """The number of chains at each point of the sweep."""
         return self.times.shape[-1]
 
     def cdf(self, t: Any) -> Value:
@@ -87,16 +89,13 @@ class FirstPassage(Outcome):
         return plots.arrivals(self, times, self.cdf(times), ax)
 
     def to_xarray(self) -> "xarray.Dataset":
+        """The times of arrival and the counts, over (*sweep, chain)."""
         species = {name: self.state[name] for name in self.state.species}
-        label = "passage_time"
-        while label in species:
-            label += "_"
-        return self._dataset(
-            {label: self.times} | species, chain=self.first_chain + np.arange(self.n)
-        )
+        variables = {free_name("passage_time", species): self.times} | species
+        return self._dataset(variables, chain=self.first_chain + np.arange(self.n))
 
     def __repr__(self) -> str:
-        parts = [f"{self.n:,} chains", self.condition]
+        parts = [counted(self.n, "chain"), self.condition]
         if not is_traced(self.times) and not np.ndim(self.probability):
             parts.append(f"{self.probability:.1%} by t = {self.t_max:g}")
         return self._summary(*parts)

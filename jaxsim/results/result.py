@@ -5,14 +5,15 @@ import dataclasses
 import html
 import math
 import os
-from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Any, TypeVar, dataclass_transform
+from collections.abc import Container, Iterable, Sequence
+from typing import TYPE_CHECKING, Any, Generic, TypeVar, dataclass_transform
 
 import jax
 import numpy as np
 
 from jaxsim.errors import ModelError, abridge, suggest
 from jaxsim.network import Network
+from jaxsim.network.description import counted
 from jaxsim.network.functions import Value, array_module
 from jaxsim.network.inputs import is_traced
 from jaxsim.results import plots, storage
@@ -55,10 +56,24 @@ class Sweep:
 
 
 @record
-class Origin:
+class Target:
+    """A model that is no network: a density or a lattice, with its numbers."""
+
+    params: dict[str, Any]
+    description: str = static()
+
+    def __str__(self) -> str:
+        return self.description
+
+
+Model = TypeVar("Model", Network, Target)
+
+
+@record
+class Origin(Generic[Model]):
     """How a result came about."""
 
-    network: Network
+    network: Model
     swept: Sweep
     t0: Value
     key: Value  # the seed's two words; None for a deterministic method
@@ -73,27 +88,33 @@ class Outcome(abc.ABC):
 
     @property
     def network(self) -> Network:
+        """The model, with the call's `params` and `initial` in place."""
         return self.origin.network
 
     @property
     def sweep(self) -> dict[str, Value]:
+        """The values along each leading axis."""
         return self.origin.swept.axes
 
     @property
     def method(self) -> Any:
+        """The method that ran, with its settings."""
         return self.origin.method
 
     @property
     def engine(self) -> str:
+        """The name of the engine that ran it."""
         return self.origin.engine
 
     @property
     def seed(self) -> int | None:
+        """The seed as a whole number; None for a deterministic method."""
         key = self.origin.key
         return None if key is None else (int(key[0]) << 32) + int(key[1])
 
     @abc.abstractmethod
-    def to_xarray(self) -> "xarray.Dataset": ...
+    def to_xarray(self) -> "xarray.Dataset":
+        """The result as a labelled dataset, whose attributes say how it came about."""
 
     def to_pandas(self) -> "pandas.DataFrame":
         """The dataset of `to_xarray` as a table, with its dimensions as the index."""
@@ -119,9 +140,7 @@ class Outcome(abc.ABC):
 
         coordinates: dict[str, Any] = {}
         for name, values in (*self.sweep.items(), *axes.items()):
-            while name in variables or name in coordinates:  # a species may be called "time"
-                name += "_"
-            coordinates[name] = np.asarray(values)
+            coordinates[free_name(name, {*variables, *coordinates})] = np.asarray(values)
         arrays = {name: np.asarray(values) for name, values in variables.items()}
         labelled = {name: (list(coordinates)[: x.ndim], x) for name, x in arrays.items()}
         return xarray.Dataset(labelled, coordinates, storage.attributes(self))
@@ -149,15 +168,19 @@ class Result(Outcome):
         """What was saved."""
 
     @abc.abstractmethod
-    def mean(self, name: str) -> Value: ...
+    def mean(self, name: str) -> Value:
+        """The mean of a species or observable."""
 
     @abc.abstractmethod
-    def cov(self, a: str, b: str) -> Value: ...
+    def cov(self, a: str, b: str) -> Value:
+        """The covariance of two, at equal times."""
 
     def var(self, name: str) -> Value:
+        """The variance."""
         return self.cov(name, name)
 
     def std(self, name: str) -> Value:
+        """The standard deviation."""
         return self.var(name) ** 0.5
 
     def fano(self, name: str) -> Value:
@@ -195,6 +218,12 @@ class Result(Outcome):
     def distribution_at(self, name: str, index: int) -> tuple[np.ndarray, np.ndarray]:
         """The values that occur at one saved time, and their probabilities."""
 
+    def __getitem__(self, name: str) -> Value:
+        raise ModelError(
+            f"{type(self).__name__} holds no paths. Ask for .mean({name!r}), .var or .pmf, "
+            "or run js.simulate."
+        )
+
     def _unknown(self, name: str) -> ModelError:
         if isinstance(name, str) and name in self.network.structure.names:
             return ModelError(f"{name!r} was not saved. Name it in save=.")
@@ -203,7 +232,7 @@ class Result(Outcome):
     def _span(self) -> str:
         if is_traced(self.times) or np.ndim(self.times) != 1:
             return f"{np.shape(self.times)[-1]} times"
-        return f"{len(self.times)} times from {self.times[0]:g} to {self.times[-1]:g}"
+        return f"{counted(len(self.times), 'time')} from {self.times[0]:g} to {self.times[-1]:g}"
 
     def _repr_html_(self) -> str:
         if self.sweep or np.ndim(self.times) != 1:
@@ -236,10 +265,24 @@ class Sampled(Result):
         return error if of == "var" else error / (2 * xp.sqrt(xp.where(variance > 0, variance, 1)))
 
 
+def free_name(wish: str, taken: Container[Any]) -> str:
+    """A label for an axis or a column. A species may be called "time" or "reaction"."""
+    while wish in taken:
+        wish += "_"
+    return wish
+
+
 def checked_probabilities(q: Any) -> Value:
     if not is_traced(q) and not np.all((np.asarray(q) >= 0) & (np.asarray(q) <= 1)):
         raise ModelError(f"A quantile is between 0 and 1, not {q}.")
     return array_module(q).asarray(q, float)
+
+
+def rank_of(q: Any, n: int) -> Value:
+    """The place from 1 of quantile `q` among `n` sorted values. 0.07 * 100 rounds to above 7."""
+    q = checked_probabilities(q)
+    xp = array_module(q)
+    return xp.maximum(xp.ceil(q * n * (1 - 1e-15)), 1).astype(int)
 
 
 def checked_sizes(names: Sequence[str], size: Any) -> tuple[int, ...]:

@@ -9,16 +9,10 @@ import jax
 import numpy as np
 
 from jaxsim.errors import ModelError, abridge
+from jaxsim.network.description import counted
 from jaxsim.network.functions import Value, array_module
 from jaxsim.network.inputs import is_traced
-from jaxsim.results.result import (
-    Origin,
-    Sampled,
-    checked_probabilities,
-    checked_sizes,
-    record,
-    static,
-)
+from jaxsim.results.result import Origin, Sampled, checked_sizes, rank_of, record, static
 
 if TYPE_CHECKING:
     import xarray
@@ -155,9 +149,9 @@ class Statistics(Sampled):
         return self._average(array_module(tally).where(unknown, np.nan, tally), len(names))
 
     def quantile(self, name: str, q: Any) -> Value:
-        q, (histogram, cut) = checked_probabilities(q), self._histogram([name])
-        xp, tally = array_module(histogram.tally, q), histogram.tally
-        ranks = xp.maximum(xp.ceil(q * self.n), 1).reshape(*q.shape, *[1] * tally.ndim)
+        ranks, (histogram, cut) = rank_of(q, self.n), self._histogram([name])
+        xp, tally = array_module(histogram.tally, ranks), histogram.tally
+        ranks = ranks.reshape(*ranks.shape, *[1] * tally.ndim)
         below = (tally.cumsum(-1) < ranks).sum(-1)
         known = (self.reached == self.n) & (tally.sum(-1) >= ranks[..., 0])
         if name not in self.network.species:  # an observable may have been cut off from below
@@ -222,7 +216,7 @@ class Statistics(Sampled):
         return self._dataset(variables, time=self.times)
 
     def __repr__(self) -> str:
-        return self._summary(f"{self.n:,} chains", self._span(), abridge(self.names, 6))
+        return self._summary(counted(self.n, "chain"), self._span(), abridge(self.names, 6))
 
 
 def _describe(result: Statistics) -> Any:

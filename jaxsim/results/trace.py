@@ -7,7 +7,7 @@ import numpy as np
 
 from jaxsim.errors import ModelError, abridge, suggest
 from jaxsim.results import plots
-from jaxsim.results.result import Origin, Outcome, checked_sizes, record, static
+from jaxsim.results.result import Origin, Outcome, checked_sizes, free_name, record, static
 
 if TYPE_CHECKING:
     import xarray
@@ -51,6 +51,10 @@ class Trace(Outcome):
         """Over time."""
         return self.weights @ (self[name] - self.mean(name)) ** 2
 
+    def std(self, name: str) -> float:
+        """Over time."""
+        return self.var(name) ** 0.5
+
     def pmf(self, *names: str, size: int | Sequence[int] | None = None) -> np.ndarray:
         """The share of the time spent at the counts 0, 1, 2, ..., with one axis for each name."""
         counts = np.round([self[name] for name in names]).astype(np.int64)
@@ -62,13 +66,13 @@ class Trace(Outcome):
         return np.bincount(cells, self.weights[inside], int(np.prod(sizes))).reshape(sizes)
 
     def plot(self, names: str | Iterable[str] | None = None, ax: "Axes | None" = None) -> "Axes":
+        """The path, as a staircase."""
         return plots.staircase(self, plots.chosen(self.names, names), ax)
 
     def to_xarray(self) -> "xarray.Dataset":
+        """The values and the reaction of each entry, over time."""
         dataset = self._dataset(dict(zip(self.names, self.values, strict=True)), time=self.times)
-        label = "reaction"
-        while label in dataset.variables:
-            label += "_"
+        label = free_name("reaction", dataset.variables)
         return dataset.assign({label: (tuple(dataset.dims), self.reactions)})
 
     def __repr__(self) -> str:

@@ -62,6 +62,8 @@ def test_a_name_is_no_spreadsheet_formula(jaxsim, tmp_path):
 
 def test_info_and_models(jaxsim):
     assert "2 X -> 3 X @ k1" in jaxsim("info schlogl")[1]
+    assert jaxsim("--version")[:2] == (0, f"jaxsim {js.__version__}\n")
+    assert "--max-firings" in jaxsim("run --help")[1]
     assert [line.split()[0] for line in jaxsim("models")[1].splitlines()] == js.models.__all__
 
 

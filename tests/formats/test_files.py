@@ -58,6 +58,11 @@ def test_antimony(tmp_path):
     assert_allclose(network.propensities(network.initial), [5])
 
 
+def test_antimony_names_a_character_that_it_cannot_read(tmp_path):
+    with pytest.raises(js.ModelError, match=r"Line 3: .*'\\xa0'"):
+        js.load(written(tmp_path / "a.ant", ANTIMONY.replace("A = 10", "A =\xa010")))
+
+
 def test_imports_are_found_beside_the_file(tmp_path):
     folder = tmp_path / "modèles 100%"
     folder.mkdir()
@@ -102,6 +107,7 @@ def test_bionetgen(tmp_path):
         ("2 3 1 k", "2 3 1 K", "Line 16 .*Did you mean 'k'"),
         ("2 3 1 k", "2 3 1 MM k k", "MM rate law"),
         ("2 3 1 k", "2 3 1", "Line 16 .*columns"),
+        ("2 3 1 k\n    3 1", "2 3 1\n    k 3 1", "Line 16 .*columns"),
         ("2 A0 ", "2 k ", "defined twice"),
         ("begin parameters", "begin model", "generate_network"),
     ],

@@ -13,6 +13,7 @@ from scipy import signal, stats
 
 import jaxsim as js
 from jaxsim.metropolis import Adaptive, MixingWarning, Proposal, diagnostics, sample
+from jaxsim.metropolis.traced import trace
 
 pytestmark = pytest.mark.filterwarnings("error::jaxsim.metropolis.MixingWarning")
 
@@ -197,6 +198,16 @@ def test_a_changed_closure_is_not_served_from_the_cache():
     for value in (0.0, 7.0):
         centre = np.full(1, value)
         assert_average(sample(log_density, [0], 300, n=64, seed=0)[0], value)
+
+
+def test_functions_share_a_kernel_only_if_they_compute_the_same():
+    def traced(power=2, level=1.0, first=0):
+        inner = jax.jit(lambda x: jax.nn.relu(x[first] - x[1 - first]) ** power)
+        function = lambda x: jax.lax.cond(x[0] > 0, inner, lambda x: level * x.sum(), x)  # noqa: E731
+        return trace("f", function, (np.zeros(2),), (), function)[0]
+
+    assert traced() == traced()
+    assert len({traced(), traced(power=3), traced(level=2.0), traced(first=1)}) == 4
 
 
 def test_diagnostics_of_an_autoregression():

@@ -5,9 +5,10 @@ import pytest
 import jaxsim as js
 from jaxsim import Event
 from jaxsim.network import event_queue
-from jaxsim.network.event_queue import EventQueue, just_after, switch_times
+from jaxsim.network.event_queue import EventQueue
 from jaxsim.network.expression import show
 from jaxsim.network.rates import Scope
+from jaxsim.network.switches import just_after, switch_times
 
 
 def counting_draw(rng, name, *arguments):

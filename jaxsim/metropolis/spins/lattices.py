@@ -13,7 +13,7 @@ from jaxsim.metropolis import diagnostics, pictures
 from jaxsim.network.functions import Value, array_module
 from jaxsim.network.inputs import is_traced
 from jaxsim.results import plots
-from jaxsim.results.result import Origin, Outcome, record, static
+from jaxsim.results.result import Origin, Outcome, Target, record, static
 
 if TYPE_CHECKING:
     import pandas
@@ -44,15 +44,17 @@ class Lattices(Outcome):
     magnetization: Value
     spins: Value
     temperature: Value
-    origin: Origin
+    origin: Origin[Target]
     skipped: int = static(default=0)  # records that `after` has dropped
 
     @property
     def n(self) -> int:
+        """The number of replicas at each temperature."""
         return self.energy.shape[-2]
 
     @property
     def size(self) -> int:
+        """The number of spins along a side."""
         return self.spins.shape[-1]
 
     @property
@@ -75,7 +77,7 @@ class Lattices(Outcome):
 
     @functools.cached_property
     def _order(self) -> Value:
-        xp, field = array_module(self.magnetization), self.network.params["field"]
+        xp, field = array_module(self.magnetization), self.origin.network.params["field"]
         unbiased = xp.asarray(field == 0)
         unbiased = unbiased.reshape(*unbiased.shape, *[1] * (self.energy.ndim - unbiased.ndim))
         return xp.where(unbiased, abs(self.magnetization), self.magnetization)
@@ -111,6 +113,7 @@ class Lattices(Outcome):
 
     @property
     def mean_energy(self) -> Value:
+        """<e>."""
         return self._average("mean_energy")
 
     @property

@@ -9,12 +9,11 @@ import numpy as np
 
 from jaxsim import lockstep
 from jaxsim.ensemble.progress import progress_bar
-from jaxsim.ensemble.study import check_room, whole_number
+from jaxsim.ensemble.study import whole_number
 from jaxsim.errors import ModelError, suggest
 from jaxsim.lockstep import resources
 from jaxsim.lockstep.random import key_for
 from jaxsim.metropolis.arguments import checked_key, checked_temperatures
-from jaxsim.metropolis.chains import Target
 from jaxsim.metropolis.spins import whole_lattice, words
 from jaxsim.metropolis.spins.checkerboard import Checkerboard
 from jaxsim.metropolis.spins.lattices import Lattices
@@ -22,7 +21,8 @@ from jaxsim.metropolis.spins.program import Plan, Shuffle, thresholds
 from jaxsim.metropolis.spins.single_flips import SingleFlips
 from jaxsim.network.functions import Value, array_module
 from jaxsim.network.inputs import as_floats, is_traced
-from jaxsim.results.result import Origin, Sweep
+from jaxsim.results.result import Origin, Sweep, Target
+from jaxsim.results.room import check_room
 from jaxsim.results.storage import storable
 
 MAX_SIZE = 32_766  # so that a count of bonds fits in 32 bits
@@ -126,7 +126,7 @@ def ising(
         magnetization=arrays["magnetization"].reshape(*shape, n, records),
         spins=last.reshape(*shape, n, size, size),
         temperature=temperatures,
-        origin=Origin(target, Sweep(tuple(axes), tuple(axes.values())), None, key, method, engine),  # type: ignore[arg-type]
+        origin=Origin(target, Sweep(tuple(axes), tuple(axes.values())), None, key, method, engine),
     )
 
 
