@@ -221,8 +221,7 @@ def _warm_up(
     taken = 0
     if adapts:  # the last part is left for the chains to forget that the step was changing
         steps = int(method.warmup * (0.75 if rungs == 1 else 0.4))
-        # From one start, a chain must not depend on how many others there are.
-        tuner = tuning.Tuner(launcher, walk, steps, tuning.TUNERS if len(starts) == 1 else n)
+        tuner = tuning.Tuner(launcher, walk, steps, one_start=len(starts) == 1)
         walkers, factors, taken = tuner.tune(walkers, factors, proposal.covariance is not None)
     walkers = Walkers(walkers.points[:, :n], walkers.streams[:, :n], xp.ones((rungs, n)))
     if method.warmup:

@@ -41,12 +41,12 @@ class _Round(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Tuner:
-    """Has `budget` steps. It waits for the first `awaited` chains to stop climbing."""
+    """Tunes in at most `budget` steps."""
 
     launcher: Launcher
     walk: Walk
     budget: int
-    awaited: int
+    one_start: bool  # then no chain may depend on any but the tuners
 
     def tune(self, walkers: Walkers, factors: Value, guessed: bool) -> tuple[Walkers, Value, Value]:
         """Returns the chains, the new factors, and the steps it took."""
@@ -73,10 +73,13 @@ class Tuner:
         gain = walkers.points[..., -1] - now.walkers.points[..., -1]
         climbing = gain > 5 + 3 * math.sqrt(self.walk.dimensions)
         strides = _strides(walkers.strides, climbing, seen.accepted / (plan.steps * ceiling))
+        walkers = walkers._replace(strides=strides)
+        if self.one_start:  # starts that were spread on purpose are left to show where they lead
+            walkers = _rescued(walkers, climbing, self.launcher.temperatures)
         now = now._replace(
-            walkers=walkers._replace(strides=strides),
+            walkers=walkers,
             taken=now.taken + plan.steps,
-            settled=~climbing[:, : self.awaited].any(),
+            settled=~climbing[:, : TUNERS if self.one_start else None].any(),
         )
         return now, Stretch(*(xp.asarray(array[:, :TUNERS]) for array in seen)), ceiling
 
@@ -129,6 +132,24 @@ def _strides(old: Value, climbing: Value, rates: Value) -> Value:
     change = xp.interp(rates, np.array([0.0, 0.1, 0.3, 0.5]), np.array([0.1, 0.4, 1.0, 3.0]))
     strides = old * xp.where(climbing, change, xp.minimum(change, 0.5))
     return xp.maximum(strides / xp.maximum(strides[:, :TUNERS].min(1, keepdims=True), 1), 1)
+
+
+def _rescued(walkers: Walkers, climbing: Value, temperatures: Value) -> Walkers:
+    """Once most tuners have stopped climbing, moves chains that stalled far below to join them.
+
+    A step that suits the bulk might never bring those in, and their spread would spoil it.
+    """
+    xp, (_, chains, width) = numpy_or_jax(), walkers.points.shape
+    levels, half = walkers.points[..., -1] / temperatures[:, None], min(chains, TUNERS) // 2
+    best = xp.argsort(-levels[:, :TUNERS], stable=True)[:, :half]
+    # So far below the median, a mode would have to be 150 times as wide every way to matter.
+    floor = xp.take_along_axis(levels, best[:, -1:], 1) - 15 - 5 * (width - 1)
+    stranded = (levels < floor) & ~climbing & (climbing[:, :TUNERS].sum(1, keepdims=True) < half)
+    moved = xp.take_along_axis(walkers.points, best[:, np.arange(chains) % half, None], 1)
+    return walkers._replace(
+        points=xp.where(stranded[..., None], moved, walkers.points),
+        strides=xp.where(stranded, 1.0, walkers.strides),
+    )
 
 
 def _reshaped(factors: Value, seen: Stretch, attempts: Value) -> tuple[Value, Value]:

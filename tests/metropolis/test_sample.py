@@ -98,6 +98,16 @@ def test_any_units_correlation_and_distance(first, second, correlation, distance
     assert_average((white**2).sum(-1), 2)
 
 
+def test_no_chain_is_left_in_the_mouth_of_a_funnel():
+    """The mean and log deviation of 50 values about 1,000, whose variance is 0.01."""
+
+    def posterior(x):
+        return -50 * x[1] - 25 * ((x[0] - 1000) ** 2 + 0.01) * jnp.exp(-2 * x[1])
+
+    chains = sample(posterior, [0, 0], 1000, n=128, seed=0)
+    assert_average(np.exp(-2 * np.asarray(chains[1])), 49 / (50 * 0.01))
+
+
 def test_nine_dimensions():
     rotation = stats.ortho_group.rvs(9, random_state=0)
     whitening = np.geomspace(0.1, 10, 9)[:, None] * rotation

@@ -3,6 +3,7 @@ import pytest
 from matplotlib.figure import Figure
 
 import jaxsim as js
+from jaxsim.results.result import rank_of
 
 GENE = js.models.gene_expression()
 
@@ -25,6 +26,7 @@ def test_answers_are_numpys(run):
     assert np.isnan(run.fano("P")[:, 0]).all()
     q = [0, 0.13, 0.5, 1]
     np.testing.assert_array_equal(run.quantile("P", q), np.quantile(p, q, 1, method="inverted_cdf"))
+    assert rank_of(0.07, 100) == 7
 
 
 def test_a_pmf_is_indexed_by_counts(run):
