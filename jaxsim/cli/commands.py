@@ -42,8 +42,6 @@ def _master(network: Network, files: output.Files, times: Any = None, **given: A
 
 def _moments(network: Network, files: output.Files, times: Any = None, **given: Any) -> None:
     if not given.pop("equations", False):
-        if given.get("closure", "maxent") != "maxent":
-            given.setdefault("order", 2)
         _solve(moments, network, files, times, given)
     elif any(files) or "sweep" in given:
         raise ModelError("--equations only prints, so it takes no -o, --plot or --sweep.")

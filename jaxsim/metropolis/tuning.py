@@ -103,7 +103,7 @@ class Tuner:
         xp, left = numpy_or_jax(), (self.budget - before.taken) // RECORDS
         lengthens = before.settled | (2 * before.taken > self.budget)
         thin = xp.maximum(2 * before.thin * lengthens, max(self.budget // (_SHORT * RECORDS), 1))
-        thin = xp.where(2 * thin > left, left, thin)
+        thin = xp.where(2 * thin > left, xp.maximum(left, 1), thin)  # vmap may overrun the budget
         plan = Plan(RECORDS * thin, thin, Moves.ALL)
         now, seen, ceiling = self._observe(before, before.factors, plan)
         seen = seen._replace(samples=seen.samples / before.walkers.strides[:, :TUNERS, None, None])

@@ -138,7 +138,7 @@ class Walk(lockstep.Program):
         return step
 
     def advance(self, chain: Chain, state: State) -> tuple[State, Scalar]:
-        plan, step = Plan(*Buffer("plan").read(0, 3)), self._step(chain)
+        plan, step = Plan(*chain.buffer("plan").read(0, 3)), self._step(chain)
         d, thin, samples = self.dimensions, plan.thin.astype(np.int32), chain.buffer("samples")
 
         def one(_: Scalar, carry: Any) -> Any:
@@ -187,7 +187,7 @@ class Walk(lockstep.Program):
         Buffer("report").write(0, [chain.number, state.accepted, value, *state.point.x])
 
     def progress(self, chain: Chain, state: State) -> Scalar:
-        return state.taken / Buffer("plan")[0]
+        return state.taken / chain.buffer("plan")[0]
 
 
 @dataclasses.dataclass(frozen=True)
