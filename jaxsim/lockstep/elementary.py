@@ -237,8 +237,14 @@ def _erf_series(x: Scalar) -> Scalar:
 
 def _erfc_fraction(x: Scalar) -> Scalar:
     """Laplace's continued fraction, for x of 1.5 or more."""
-    fraction = lax.fori_loop(0, 100, lambda i, f: x + 0.5 * (100 - i) / f, x)
-    return exp(-x * x) / (math.sqrt(math.pi) * fraction)
+    x = jnp.minimum(x, 30.0)  # beyond, the result is 0
+
+    def deeper(_: Scalar, carry: tuple[Scalar, ...]) -> tuple[Scalar, ...]:
+        top, bottom, term = carry  # kept apart, to divide only once
+        return multiply_add(x, top, term * bottom), top, term - 0.5
+
+    top, bottom, _ = lax.fori_loop(0, 100, deeper, (x, np.float64(1), np.float64(50)))
+    return exp(-x * x) * (bottom / (math.sqrt(math.pi) * top))
 
 
 def erf(x: Scalar) -> Scalar:

@@ -15,6 +15,7 @@ from jaxsim.lockstep.random import Stream, exponential, uniform, word
 
 Drawn = tuple[Stream, Scalar]
 _STRAIGHT_STEPS = 16
+_ROUNDING = 1e-8  # in a quantile
 _SMALL_MEAN = 10.0  # below it, a draw walks up from 0
 
 
@@ -92,14 +93,18 @@ def _by_size(stream: Stream, mean: Scalar, small: Any, large: Any) -> Drawn:
 
 
 def poisson_quantile(mean: Scalar, z: Scalar) -> tuple[Scalar, Scalar]:
-    """Giles's expansion (2016) of the quantile that matches a normal `z`, and a bound on its error.
+    """The quantile that matches a normal `z`, as a series in 1/sqrt(mean), and its error bound.
 
-    The bound holds for a mean of 10 or more and z^2 up to the mean.
+    After Giles (2016), with one more term. The bound, found numerically with a margin of 2, holds
+    for a mean of 10 or more and z^2 up to the mean.
     """
     root, square = jnp.sqrt(mean), z * z
     inverse = 1.0 / root
-    x = mean + (root * z + (square + 2.0) * (1 / 6) * (1.0 - z * inverse * (1 / 12)))
-    return x, polynomial(square, [1 / 40, 1 / 80, 1 / 160]) * inverse * inverse
+    first = (square + 2.0) * (1 / 6) * (1.0 - z * inverse * (1 / 12))
+    second = polynomial(square, [-8 / 405, 7 / 810, 1 / 270])
+    third = z * polynomial(square, [671 / 38880, -4 / 1215, -23 / 17280])
+    x = mean + (root * z + first + inverse**2 * (second + inverse * third))
+    return x, polynomial(square, [1 / 100, 1 / 50, 1 / 200, 1 / 400]) * inverse**4 + _ROUNDING
 
 
 def _summed_from_the_tail(mean: Scalar, z: Scalar, wanted: Scalar) -> Scalar:

@@ -22,7 +22,7 @@ from jaxsim.network.expression import Symbol
 from jaxsim.results.status import Status
 
 RATES = Buffer("rates")  # the propensities at the start of the step
-LEAPS = Buffer("leaps")  # whether each reaction does
+LEAPS = Buffer("leaps")  # whether each reaction does, as a float: vectors convert integers slowly
 PLENTIFUL = Buffer("plentiful")  # whether each species is
 # For each species: 0 if nothing reads it, so that it may change as fast as it likes; else by how
 # much its changes must be smaller than usual.
@@ -99,8 +99,8 @@ class Leaping(Stepping):
         reactions, species = system.reaction_count + 1, system.species_count + 1
         return {
             **{rates.name: (reactions, np.float64) for rates in (RATES, _LATER, _EXTENTS)},
-            LEAPS.name: (reactions, np.int64),
-            PLENTIFUL.name: (species, np.int64),
+            LEAPS.name: (reactions, np.float64),
+            PLENTIFUL.name: (species, np.float64),
         }
 
     def tables(self, system: System) -> dict[str, np.ndarray]:
@@ -197,15 +197,16 @@ class Leaping(Stepping):
         def plan(carry: tuple[Position, Scalar, Scalar]) -> tuple[Position, Scalar, Scalar]:
             position = carry[0]
             longest = self.longest_leap(kinetics, position)
-            total = for_range(
-                0, system.reaction_count, lambda j, s: s + RATES[j] * LEAPS[j], np.float64(0)
-            )
-            pays = self.pays(jnp.where(total > 0, total * longest, 0.0))
-            some = for_range(0, system.reaction_count, lambda j, s: s | (LEAPS[j] != 0), np.False_)
+
+            def add(j: Scalar, carry: tuple[Scalar, Scalar]) -> tuple[Scalar, Scalar]:
+                return carry[0] + RATES[j] * LEAPS[j], jnp.maximum(carry[1], LEAPS[j])
+
+            total, any_leaps = for_range(0, system.reaction_count, add, (np.float64(0),) * 2)
+            leaping = self.pays(jnp.where(total > 0, total * longest, 0.0)) & (any_leaps > 0)
             own = position.own._replace(
-                jumps_left=jnp.where(pays & some, 0, _JUMPS_BETWEEN_PLANS).astype(np.int32)
+                jumps_left=jnp.where(leaping, 0, _JUMPS_BETWEEN_PLANS).astype(np.int32)
             )
-            return position._replace(own=own), pays & some, longest
+            return position._replace(own=own), leaping, longest
 
         unplanned = position, np.False_, np.float64(np.inf)
         position, leaping, longest = when(planning, plan, unplanned)
