@@ -9,12 +9,14 @@ import numpy as np
 from jaxsim.ensemble import resuming
 from jaxsim.ensemble.readout import Readout
 from jaxsim.ensemble.state import Observer, State
+from jaxsim.errors import ModelError
 from jaxsim.lockstep import Chain, Output, Scalar, for_range, only_if
 from jaxsim.methods.system import MAX_COUNT, Position, Setting
 from jaxsim.results.ensemble import gap_value
 from jaxsim.results.status import Status
 
 GROUPS = "counts", "reals"
+SAVE_LESS = "Save fewer times or names (save=), pass a smaller dtype=, or use js.statistics."
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,6 +45,20 @@ class Reading(Observer):
 
     def view(self, state: State) -> Any:
         return state.position, state.setting, state.next_save, state.seen
+
+
+def saved_dtypes(dtype: Any, fractional: bool) -> tuple[np.dtype, np.dtype]:
+    """Of the counts and of the real values, given a caller's `dtype`."""
+    try:
+        chosen = np.dtype(dtype if dtype is not None else np.float64 if fractional else np.int64)
+    except TypeError:
+        chosen = np.dtype(object)
+    if chosen.name in ("float32", "float64"):
+        return chosen, chosen
+    if chosen.kind not in "iu" or fractional:
+        kinds = "for this method" if fractional else "or an integer type"
+        raise ModelError(f"dtype must be float32 or float64 {kinds}, not {dtype!r}.")
+    return chosen, np.dtype(np.float64)
 
 
 def _exact_range(dtype: np.dtype) -> tuple[float, float]:

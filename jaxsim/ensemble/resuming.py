@@ -20,7 +20,7 @@ from jaxsim.network.functions import Value, array_module
 from jaxsim.network.structure import Structure
 from jaxsim.results.final import Final
 from jaxsim.results.status import Status
-from jaxsim.version import __version__
+from jaxsim.version import DRAWS_SINCE
 
 Arrays = dict[str, Value]
 
@@ -126,8 +126,7 @@ def _signature(system: System, method: Method) -> int:
     if system.windowed or (isinstance(method, Exact) and not method.keeps_proposals(system)):
         return 0
     structure = system.structure
-    # Another release may draw another firing from the same stream.
-    parts = structure.reactions, structure.definitions, structure.events, method, __version__
+    parts = structure.reactions, structure.definitions, structure.events, method, DRAWS_SINCE
     return 1 + int(digest(*parts), 16)
 
 

@@ -8,25 +8,20 @@ import numpy as np
 
 from jaxsim import ode
 from jaxsim.ensemble import resuming
-from jaxsim.ensemble.event_memory import carried_over, digest, event_layout
-from jaxsim.ensemble.paths import GROUPS, Paths
+from jaxsim.ensemble.integrated import integrated
+from jaxsim.ensemble.paths import GROUPS, SAVE_LESS, Paths, saved_dtypes
 from jaxsim.ensemble.progress import progress_bar
 from jaxsim.ensemble.readout import Column, columns_for, readout_for
 from jaxsim.ensemble.starts import Law
 from jaxsim.ensemble.study import Options, Study, prepare
-from jaxsim.errors import ModelError
 from jaxsim.lockstep.unstable import is_tracing
 from jaxsim.network import Network
-from jaxsim.network.event_queue import EventQueue
 from jaxsim.network.functions import Value, array_module
 from jaxsim.network.overrides import refuse_keywords
-from jaxsim.results import Ensemble, Final, Status
+from jaxsim.results import Ensemble, Final
 from jaxsim.results.room import check_room
-from jaxsim.results.storage import storable
 
-storable(ode.ODE)
 _PENDING_BYTES = 32e6  # set aside at first for the delayed reactions left in `final`
-_SMALLER = "Save fewer times or names (save=), pass a smaller dtype=, or use js.statistics."
 
 
 def simulate(
@@ -84,22 +79,9 @@ def simulate(
     return (integrated if isinstance(study.method, ode.ODE) else _sampled)(study, columns, dtype)
 
 
-def _dtypes(dtype: Any, fractional: bool) -> tuple[np.dtype, np.dtype]:
-    try:
-        chosen = np.dtype(dtype if dtype is not None else np.float64 if fractional else np.int64)
-    except TypeError:
-        chosen = np.dtype(object)
-    if chosen.name in ("float32", "float64"):
-        return chosen, chosen
-    if chosen.kind not in "iu" or fractional:
-        kinds = "for this method" if fractional else "or an integer type"
-        raise ModelError(f"dtype must be float32 or float64 {kinds}, not {dtype!r}.")
-    return chosen, np.dtype(np.float64)
-
-
 def _sampled(study: Study, columns: tuple[Column, ...], dtype: Any) -> Ensemble:
     system, chains = study.system(), study.points * study.n
-    observer = Paths(readout_for(system, columns), _dtypes(dtype, system.fractional))
+    observer = Paths(readout_for(system, columns), saved_dtypes(dtype, system.fractional))
     inputs, times = study.inputs(system), study.times.shape[-1]
     room = min(study.max_pending, max(8, int(_PENDING_BYTES / 16 / chains)))
     if study.final is not None and "pending" in study.final.memory and is_tracing():
@@ -110,7 +92,7 @@ def _sampled(study: Study, columns: tuple[Column, ...], dtype: Any) -> Ensemble:
             size = sum(
                 output.width * np.dtype(output.dtype).itemsize for output in outputs.values()
             )
-            check_room(chains * size, f"The paths of {chains:,} chains", _SMALLER)
+            check_room(chains * size, f"The paths of {chains:,} chains", SAVE_LESS)
             arrays, engine = study.run(system, observer, inputs, outputs, progress)
             if not system.delayed or is_tracing() or arrays["pending"][..., 0].max() <= room:
                 break
@@ -130,8 +112,8 @@ def _sampled(study: Study, columns: tuple[Column, ...], dtype: Any) -> Ensemble:
         widths,
         observer.dtypes,
     )
-    final = _final(
-        study, parts.pop("amounts"), parts.pop("changed"), memory, resuming.layout(system)
+    final = study.final_state(
+        parts.pop("amounts"), parts.pop("changed"), memory, resuming.layout(system)
     )
     return Ensemble(
         **parts,
@@ -184,97 +166,3 @@ def _arranged(
 
 # On a GPU this is one call in place of a dozen, and reshapes the paths without copying them.
 _arranged_in_place = jax.jit(_arranged, static_argnums=(2, 3, 4, 5), donate_argnums=0)
-
-
-def _final(
-    study: Study, amounts: Value, changed: Value, memory: dict[str, Value], layout: Any
-) -> Final:
-    return Final(
-        time=study.times[-1],
-        amounts=amounts,
-        changed=changed,
-        memory=memory,
-        key=study.key,
-        swept=study.swept,
-        species=study.network.species,
-        changing=study.network.structure.changing_params,
-        layout=layout,
-    )
-
-
-def integrated(study: Study, columns: tuple[Column, ...], dtype: Any) -> Ensemble:
-    """The rate equations. Chains that have the same numbers are solved once."""
-    for column in columns:
-        if column.extreme:
-            raise ModelError(
-                f"ODE keeps no running extreme such as {column.name!r}: save more times."
-            )
-    grid, final, structure = study.grid, study.final, study.network.structure
-    names, times = tuple(column.name for column in columns), study.times.shape[-1]
-    rows = study.points, max(grid.values.shape[1], grid.amounts.shape[1])
-    check_room(8.0 * rows[0] * rows[1] * len(names) * times, "The solutions", _SMALLER)
-    slots = int(study.method.max_pending)
-    layout = ("ode", digest(structure.events)), *event_layout(structure, slots)
-
-    def flat(array: Value, tail: tuple[int, ...]) -> Value:
-        return (
-            array_module(array)
-            .broadcast_to(array, (*rows, *tail))
-            .reshape(rows[0] * rows[1], *tail)
-        )
-
-    def by_chain(array: Value) -> Value:
-        array = array.reshape(*rows, *array.shape[1:])
-        tail = array.shape[2:]
-        return study.shaped(
-            array_module(array).broadcast_to(array, (study.points, study.n, *tail)), *tail
-        )
-
-    memory = None
-    if final is not None and layout[0] in final.layout:
-        lead = len(final.swept.shape) + 1
-        memory = {
-            name: flat(x.reshape(len(grid.amounts), final.n, *x.shape[lead:]), x.shape[lead:])
-            for name, x in final.memory.items()
-        }
-    elif final is not None and "pending" in final.memory:
-        raise ModelError("ODE cannot go on from a run that left delayed reactions under way.")
-    elif final is not None and structure.events:
-        events = carried_over(final, EventQueue(structure, slots), grid.values)
-        tosses = [np.zeros(rows, np.int64)] * any(event.shuffled for event in structure.events)
-        leaves = enumerate(jax.tree.leaves([events, tosses]))
-        memory = {f"events.{place}": flat(leaf, leaf.shape[2:]) for place, leaf in leaves}
-    values, amounts = (flat(array, array.shape[2:]) for array in (grid.values, grid.amounts))
-    solved = ode.integrate(
-        study.method,
-        study.network,
-        values,
-        amounts,
-        study.times,
-        study.t0,
-        names,
-        memory,
-        study.on_failure,
-    )
-    reals = by_chain(solved.saved.astype(_dtypes(dtype, True)[1]))
-    xp = array_module(reals)
-    failed = by_chain(solved.failed)
-    changed = solved.values[
-        :, np.array([structure.param_index[p] for p in structure.changing_params], int)
-    ]
-    kept = {name: by_chain(array) for name, array in solved.memory.items()}
-    return Ensemble(
-        times=study.times,
-        counts=np.zeros((*failed.shape, 0, times), np.int64),
-        reals=reals,
-        status=xp.where(failed, Status.SOLVER_FAILED, Status.OK).astype(np.int32),
-        reached=np.broadcast_to(np.int32(times), failed.shape),  # a failed solution is NaN itself
-        firings=np.broadcast_to(np.int64(0), failed.shape),
-        final=_final(study, by_chain(solved.amounts), by_chain(changed), kept, layout),
-        first_chain=study.first_chain,
-        per_chain=study.per_chain,
-        origin=study.origin("xla"),
-        count_names=(),
-        real_names=names,
-        order=names,
-    )

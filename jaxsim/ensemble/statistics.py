@@ -1,29 +1,28 @@
 """`statistics`: an ensemble reduced as it runs, in pieces that can be checkpointed."""
 
 import dataclasses
-import math
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, NamedTuple, Unpack
+from typing import Any, Unpack
 
 import numpy as np
 
 from jaxsim.ensemble.batches import summed
 from jaxsim.ensemble.checkpoint import Checkpoint
+from jaxsim.ensemble.histograms import Range, first_range, requested, widened
+from jaxsim.ensemble.integrated import integrated
 from jaxsim.ensemble.progress import Progress, progress_bar
 from jaxsim.ensemble.readout import Column, columns_for, readout_for
-from jaxsim.ensemble.simulate import integrated
 from jaxsim.ensemble.starts import Law, Starts
 from jaxsim.ensemble.study import Options, Study, prepare
 from jaxsim.ensemble.sums import Sums
-from jaxsim.errors import ModelError, abridge
+from jaxsim.errors import ModelError
 from jaxsim.lockstep import resources, share_of
 from jaxsim.lockstep.unstable import is_tracing
 from jaxsim.network import Network
 from jaxsim.network.functions import Value, array_module
 from jaxsim.network.network import named
 from jaxsim.ode import ODE
-from jaxsim.results.result import MAX_BINS, checked_sizes
 from jaxsim.results.room import check_room
 from jaxsim.results.statistics import Histogram, Statistics, pairs
 
@@ -32,12 +31,6 @@ Group = str | Sequence[str]
 # so that every process of a distributed run cuts them alike.
 _PIECE_FIRINGS = {"cpu": 2e9, "gpu": 5e11}
 _CHAIN_OVERHEAD = 20  # what a saved time costs, in firings
-
-
-class _Range(NamedTuple):
-    lows: tuple[int, ...]
-    sizes: tuple[int, ...]
-    given: bool = False  # by the user, and so not to be widened
 
 
 def statistics(
@@ -65,7 +58,7 @@ def statistics(
     (101,)
     """
     study, starts = _prepared(net, times, options)
-    sizes = _requested(histogram, size)
+    sizes = requested(histogram, size)
     names = [column.name for column in columns_for(study.network, save)]
     missing = [name for group in sizes for name in group if name not in names]
     columns = columns_for(study.network, [*names, *missing] if missing else save)
@@ -79,8 +72,8 @@ def statistics(
             raise ModelError(
                 "Under jit or vmap, a histogram needs size=, and there is no checkpoint."
             )
-        ranges = [_Range((0,) * len(own), own, True) for own in sizes.values() if own]
-        return run.piece(range(study.n), run.pilot().centre, ranges, None)
+        ranges = [Range.from_zero(own) for own in sizes.values() if own]
+        return run.piece(range(study.n), run.pilot().centre, ranges, None)[0]
     law = starts._asdict() if starts else {}
     store = Checkpoint(checkpoint, study, run.inputs | law, (run.observer.order, sizes))
     with progress_bar(study.progress, study.points * study.n) as progress:
@@ -97,18 +90,6 @@ def _prepared(net: Network, times: Any, options: Mapping[str, Any]) -> tuple[Stu
     starts = Starts.of(study.network, law, study.grid, study.per_chain, study.t0)
     grid = study.grid._replace(amounts=starts.amounts(study.key, study.first_chain, 1))
     return dataclasses.replace(study, grid=grid), starts
-
-
-def _requested(histogram: Any, size: int | None) -> dict[tuple[str, ...], tuple[int, ...] | None]:
-    groups = [histogram] if isinstance(histogram, str) else histogram or ()
-    if not isinstance(groups, Iterable):
-        raise ModelError("histogram= takes a list of names, such as ['P'] or [('M', 'P')].")
-    found = {}
-    for group in groups:
-        names = tuple(group) if isinstance(group, tuple | list) else (group,)
-        own = groups[group] if isinstance(groups, Mapping) else size
-        found[names] = None if own is None else checked_sizes(names, own)
-    return found
 
 
 def _of_solutions(
@@ -146,7 +127,6 @@ class _Run:
     def __init__(self, study: Study, observer: Sums, starts: Starts | None) -> None:
         self.study, self.observer, self.system = study, observer, observer.readout.system
         self.inputs, self.starts = study.inputs(self.system), starts
-        self.outside: list[Value] = []  # for each histogram, how far the last piece strayed
 
     def pilot(self) -> Statistics:
         """A few chains, to centre the sums on and to size the histograms by."""
@@ -155,8 +135,8 @@ class _Run:
             min(study.n, max(8, min(study.n // 100, 1024) * bool(self.observer.histograms)))
         )
         origin = np.zeros((1, study.times.shape[-1], len(self.observer.order)))
-        single = [_Range((0,) * len(own), (1,) * len(own)) for own in self.observer.histograms]
-        rough = self.piece(chains, origin, single, None)
+        single = [Range.from_zero((1,) * len(own)) for own in self.observer.histograms]
+        rough, _ = self.piece(chains, origin, single, None)
         xp = array_module(rough.powers)
         mean = rough.powers[..., 0] / xp.maximum(rough.reached[..., None], 1)
         whole = np.arange(mean.shape[-1]) < len(self.observer.readout.names[0])
@@ -164,8 +144,9 @@ class _Run:
         return dataclasses.replace(rough, centre=centre, powers=rough.about(centre)[0])
 
     def piece(
-        self, chains: range, centre: Value, ranges: Sequence[_Range], progress: Progress | None
-    ) -> Statistics:
+        self, chains: range, centre: Value, ranges: Sequence[Range], progress: Progress | None
+    ) -> tuple[Statistics, list[Value]]:
+        """These chains' statistics, and for each histogram how far they strayed outside it."""
         study, observer = self.study, self.observer
         times, names = study.times.shape[-1], len(observer.order)
         outputs = observer.outputs(times, [own.sizes for own in ranges])
@@ -178,8 +159,7 @@ class _Run:
         lead = *study.grid.shape, times
         sums, xp = arrays["sums"].reshape(*lead, -1), array_module(arrays["sums"], study.key)
         tallies = [arrays[f"histogram.{k}"].reshape(*lead, -1) for k in range(len(ranges))]
-        self.outside = [tally[..., -1].max() for tally in tallies]
-        return Statistics(
+        found = Statistics(
             times=study.times,
             centre=xp.broadcast_to(
                 centre.reshape(-1, times, names), (study.points, times, names)
@@ -199,40 +179,7 @@ class _Run:
             order=observer.order,
             n=len(chains),
         )
-
-
-def _spanning(names: Sequence[str], lows: Any, highs: Any) -> _Range:
-    sizes = np.ceil(highs) - np.floor(lows) + 1
-    if not math.prod(sizes) <= MAX_BINS:
-        raise ModelError(
-            f"A histogram of {abridge(names)} would need over {MAX_BINS:,} bins, or meets values "
-            f"that are not finite. Give its size, as in histogram={{{names[0]!r}: 1000}}, or take "
-            "an observable with a narrower range."
-        )
-    return _Range(tuple(map(int, np.floor(lows))), tuple(map(int, sizes)))
-
-
-def _first_range(pilot: Statistics, names: tuple[str, ...]) -> _Range:
-    places = [pilot.order.index(name) for name in names]
-    centre = pilot.centre[..., places].reshape(-1, len(names))
-    variance = pilot.powers[..., places, 1] / np.maximum(pilot.reached[..., None], 1)
-    # Huge values lose their variance to rounding in the pilot, so their range is found by widening.
-    spread = np.sqrt(np.maximum(variance.reshape(centre.shape), 0) * (np.abs(centre) < 1e6))
-    for widths in (8, 4, 0):
-        reach = widths * (spread + 2)
-        lows, highs = (centre - reach).min(0), (centre + reach).max(0)
-        lows = np.where(centre.min(0) >= 0, np.maximum(lows, 0), lows)
-        if math.prod(highs - lows + 2) <= MAX_BINS:
-            break
-    return _spanning(names, lows, highs)
-
-
-def _widened(names: tuple[str, ...], old: _Range, outside: float, may_be_negative: bool) -> _Range:
-    lows, sizes = np.array(old.lows), np.array(old.sizes)
-    room = (MAX_BINS / math.prod(old.sizes)) ** (1 / len(names)) - 1
-    by = np.maximum(np.minimum(outside + sizes // 4, sizes * min(1.0, room / 2)) // 1, 1)
-    lower = lows - by if may_be_negative else np.maximum(lows - by, 0)
-    return _spanning(names, lower, lows + sizes - 1 + by)
+        return found, [tally[..., -1].max() for tally in tallies]
 
 
 def _in_pieces(
@@ -243,7 +190,7 @@ def _in_pieces(
         return total
     pilot = run.pilot()
     ranges = [
-        _first_range(pilot, names) if own is None else _Range((0,) * len(own), own, True)
+        first_range(pilot, names) if own is None else Range.from_zero(own)
         for names, own in sizes.items()
     ]
     devices = resources.devices()
@@ -258,13 +205,13 @@ def _in_pieces(
         length = most if most == study.n else min(most, max(most // 64, 3 * done, 1))
         chains = range(done, min(done + length, study.n))
         report = share_of(progress, chains, study.n)
-        piece = run.piece(chains, pilot.centre, ranges, report)
+        piece, outside = run.piece(chains, pilot.centre, ranges, report)
         if report:
             report(1.0)
-        strayed = [k for k, own in enumerate(ranges) if not own.given and run.outside[k] != 0]
+        strayed = [k for k, own in enumerate(ranges) if not own.given and outside[k] != 0]
         for k in strayed:
             names = run.observer.histograms[k]
-            ranges[k] = _widened(names, ranges[k], run.outside[k], not set(names) <= set(species))
+            ranges[k] = widened(names, ranges[k], outside[k], not set(names) <= set(species))
         if not strayed:
             trimmed = (
                 own if r.given else own.trimmed()

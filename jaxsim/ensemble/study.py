@@ -124,6 +124,21 @@ class Study:
     def origin(self, engine: str) -> Origin:
         return Origin(self.network, self.swept, self.t0, self.key, self.method, engine)
 
+    def final_state(
+        self, amounts: Value, changed: Value, memory: dict[str, Value], layout: Any
+    ) -> Final:
+        return Final(
+            time=self.times[-1],
+            amounts=amounts,
+            changed=changed,
+            memory=memory,
+            key=self.key,
+            swept=self.swept,
+            species=self.network.species,
+            changing=self.network.structure.changing_params,
+            layout=layout,
+        )
+
     def shaped(self, array: Value, *tail: int) -> Value:
         """A kernel's (points, rows, width) output as (*sweep, rows, *tail)."""
         return array.reshape(*self.grid.shape, array.shape[1], *tail)

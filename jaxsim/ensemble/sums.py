@@ -59,7 +59,12 @@ class Sums(Reading):
 
         def add_products(a: Scalar, first: Scalar) -> Scalar:
             own = _SAMPLE[names + a]
-            for_range(0, a, lambda b, _: sums.add(first + b, [own * _SAMPLE[names + b]]))
+
+            def add(width: int, b: Scalar) -> None:
+                sums.add(first + b, [own * other for other in _SAMPLE.read(names + b, width)])
+
+            for_range(0, a >> 3, lambda block, _: add(8, 8 * block))
+            for_range(a & ~7, a, lambda b, _: add(1, b))
             return first + a
 
         view = self.view(state)

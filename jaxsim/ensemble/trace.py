@@ -133,10 +133,11 @@ def trace(
     stops = np.flatnonzero(~kept)
     for name in counts + tuple(set(reals) & set(system.structure.changing_params)):
         kept[stops] |= by_name[name][stops] != by_name[name][stops - 1]
+    events = slice(None) if kept.all() else kept  # a slice copies nothing
     return Trace(
-        times=times[kept],
-        reactions=reactions[kept],
-        values=tuple(by_name[column.name][kept] for column in columns),
+        times=times[events],
+        reactions=reactions[events],
+        values=tuple(by_name[column.name][events] for column in columns),
         t_end=study.times[0],
         origin=dataclasses.replace(
             study.origin(engine), network=study.network.restructured(system.structure)

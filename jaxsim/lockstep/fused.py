@@ -34,7 +34,7 @@ class FusedEngine(Engine):
         self.module = llvm.parse_assembly(str(kernel.module))
         self.module.triple, self.module.data_layout = machine.triple, str(machine.target_data)
         options = llvm.create_pipeline_tuning_options(speed_level=_OPTIMISATION_LEVEL)
-        options.loop_unrolling = False
+        options.loop_unrolling, options.slp_vectorization = False, True
         passes = llvm.create_pass_builder(machine, options)
         passes.getModulePassManager().run(self.module, passes)
 

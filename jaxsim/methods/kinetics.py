@@ -51,6 +51,10 @@ class Kinetics:
         extras |= zip(dict(laws.signals), signals, strict=True)
         return Scope(laws.hoisted, counts, system.values(setting), extras, t)
 
+    def _steady_scope(self, counts: Any) -> Scope:
+        """For the laws that do not move with time."""
+        return self.scope(counts, self.setting.since, [None] * len(self.system.laws.signals))
+
     def _worked_out(self, rates: Callable[[Scope], Any], counts: Any, t: Scalar) -> Any:
         """`rates(scope)` at `t`, or with None as Intervals over the window."""
 
@@ -81,7 +85,7 @@ class Kinetics:
         self, counts: Any, reactions: range, propensities: Sequence[Scalar]
     ) -> list[Scalar]:
         """Of some of an unrolled system's `propensities`. None of the sums is -0.0."""
-        scope = self.scope(counts, self.setting.since, [None] * len(self.system.laws.signals))
+        scope = self._steady_scope(counts)
         sums: list[Scalar] = [np.float64(0)]
         for j in reactions:
             factors = scope.factors(scope.structure.reactions[j]) if self._is_fixed[j] else []
@@ -145,7 +149,7 @@ class Kinetics:
 
     def fixed_constants(self) -> dict[int, Scalar]:
         """Checking these once clears their reactions of being negative, infinite or NaN."""
-        scope = self.scope((), self.setting.since, [None] * len(self.system.laws.signals))
+        scope = self._steady_scope(())
         steps = enumerate(scope.structure.reactions)
         return {j: scope.number(step.constant) for j, step in steps if self._is_fixed[j]}  # type: ignore[arg-type]
 
