@@ -59,12 +59,12 @@ class Driver(lockstep.Program):
 
     @property
     def _sprints(self) -> bool:
-        """Writes to tables and delays cannot be undone, and conditions may stop chains often."""
+        """Not where writes to memory could not be undone, nor where chains may stop often."""
         system = self.system
+        if not isinstance(self.method, Exact) or system.tabled or system.delayed:
+            return False
         is_watched = system.windowed or system.passage is not None or self.queue.triggers
-        return isinstance(self.method, Exact) and not (
-            system.tabled or system.delayed or is_watched
-        )
+        return not (is_watched or self.has_short_chains)
 
     @property
     def fewest_lanes(self) -> int:

@@ -29,26 +29,30 @@ def run(burst: Burst) -> tuple[State, Scalar]:
     """As `Burst.run`, which it leaves the chains to if the lanes have no room for a history."""
     lanes, state = current(), burst.state
     moment = state.position, state.seen
-    steps = np.int64(min(lanes.history_length(moment), _MOST_STEPS))
-    if steps < _FEWEST_STEPS:
+    most = min(lanes.history_length(moment), _MOST_STEPS)
+    if most < _FEWEST_STEPS:
         return burst.run()
 
     def sprint(carry: tuple[Any, ...]) -> tuple[Any, ...]:
         moment, _, saving, _, left = carry
-        moment, arrival, saving, kept = _sprint(burst, steps, moment, saving)
-        left = jnp.where(lanes.count(kept < steps) > 0, 0, left - 1)
-        return moment, arrival, saving, kept, left
+        moment, arrival, saving, stalled = _sprint(burst, most, moment, saving)
+        return moment, arrival, saving, stalled, jnp.where(lanes.count(stalled) > 0, 0, left - 1)
 
     saving = Saving(state.saved, state.next_save, np.int32(Status.OK))
-    start = moment, state.arrival, saving, steps, np.int32(_SPRINTS)
-    (position, seen), arrival, saving, kept, _ = lanes.together(lambda c: c[-1] > 0, sprint, start)
+    start = moment, state.arrival, saving, np.False_, np.int32(_SPRINTS)
+    moment, arrival, saving, stalled, _ = lanes.together(lambda c: c[-1] > 0, sprint, start)
+    position, seen = moment
     fault = jnp.where(saving.fault == Status.OK, position.fault, saving.fault)
     state = state._replace(position=position._replace(fault=fault), seen=seen, arrival=arrival)
-    return state._replace(saved=saving.saved, next_save=saving.next_save), kept == steps
+    return state._replace(saved=saving.saved, next_save=saving.next_save), ~stalled
 
 
-def _history(burst: Burst, steps: Any, start: Moment) -> Callable[[Scalar], Moment]:
-    """Takes the steps. Returns a function from k to the chain after k of them."""
+def _history(burst: Burst, most: int, start: Moment) -> tuple[Scalar, Callable[[Scalar], Moment]]:
+    """Takes the steps. Returns how many, and a function from k to the chain after k of them."""
+    lanes = current()
+    # Where most chains are young, they may well be short, and would lose most of a long sprint.
+    young = lanes.count(start[0].firings < 2 * _FEWEST_STEPS)
+    steps = jnp.where(2 * young > lanes.count(np.True_), np.int64(_FEWEST_STEPS), most)
 
     def counted(k: Scalar, moment: Moment) -> Moment:
         """Every step is a firing, so their count need not be written down."""
@@ -60,15 +64,15 @@ def _history(burst: Burst, steps: Any, start: Moment) -> Callable[[Scalar], Mome
         position, seen = burst.carry_out(proposal, np.True_, before)
         return position._replace(firings=moment[0].firings), seen
 
-    noted = current().run_ahead(step, start, int(steps))
-    return lambda k: counted(k, noted(k))
+    noted = lanes.run_ahead(step, start, steps, most)
+    return steps, lambda k: counted(k, noted(k))
 
 
 def _sprint(
-    burst: Burst, steps: Any, start: Moment, saving: Saving
+    burst: Burst, most: int, start: Moment, saving: Saving
 ) -> tuple[Moment, Scalar, Saving, Scalar]:
-    """The chain after a sprint, until when it holds, its saving, and how many steps it kept."""
-    state, after = burst.state, _history(burst, steps, start)
+    """The chain after a sprint, until when it holds, its saving, and whether it has stalled."""
+    state, (steps, after) = burst.state, _history(burst, most, start)
     latest = burst.latest_firing(start[0], state.horizon, state.end)
 
     def time_of(k: Scalar) -> Scalar:
@@ -103,4 +107,4 @@ def _sprint(
     kept = when(saving.fault != Status.OK, lambda _: steps_until(saving.next_save), kept)
     end = after(steps), now
     moment, arrival = when(kept < steps, lambda _: (after(kept), time_of(kept + 1)), end, rare=True)
-    return moment, arrival, saving, kept
+    return moment, arrival, saving, kept < steps

@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxsim.ensemble.state import State
 from jaxsim.ensemble.windows import Watched, next_window
-from jaxsim.lockstep import Buffer, Chain, Scalar, loop, samplers, select
+from jaxsim.lockstep import Buffer, Chain, Scalar, loop, samplers, select, when
 from jaxsim.lockstep.random import scrambled
 from jaxsim.methods.firing import arrive, failing
 from jaxsim.methods.kinetics import Kinetics, is_valid
@@ -99,7 +99,7 @@ def make_stop(
 ) -> State:
     """Takes the chain to its horizon, does what is due there, and finds the next one."""
     t, before = state.horizon, state.position
-    stream = select(state.undisturbed, before.stream, scrambled(before.stream))
+    stream = when(~state.undisturbed, scrambled, before.stream)
     position: Position = before._replace(now=t, stream=stream)
     setting, breakpoint = follow_inputs(system, chain, state.setting, t)
     horizons = [breakpoint]

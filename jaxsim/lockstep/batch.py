@@ -37,10 +37,11 @@ class Batch:
     def sizes(self, inputs: Arrays, budget: int, first: int = 0, rows: int | None = None) -> Any:
         """What the kernel takes at run time. `rows` may leave the last rows of each job unrun."""
         lanes = self.workers * self.engine.lanes
+        turns = 4 if self.engine.task.program.has_short_chains else 256
         found = {
             "budget": budget,
             # Tickets are taken several at once, or short chains would queue for the counter.
-            "chunk": min(max(self.jobs * self.rows // (256 * lanes), 1), 64),
+            "chunk": min(max(self.jobs * self.rows // (turns * lanes), 1), 64),
             "jobs": self.jobs,
             "rows": self.rows if rows is None else rows,
             "first": first,

@@ -1,5 +1,6 @@
 """Runs a fused kernel in a CPU's vector lanes, on all its cores."""
 
+import contextlib
 import ctypes
 import functools
 import os
@@ -10,7 +11,6 @@ from concurrent import futures
 from typing import Any
 
 import llvmlite.binding as llvm
-import numpy as np
 
 from jaxsim.lockstep.batch import UNBOUNDED
 from jaxsim.lockstep.engine import Arrays
@@ -54,15 +54,29 @@ class CpuEngine(FusedEngine):
         return workers
 
     def launch_on_buffers(self, context: Any, buffers: Arrays, workers: int) -> None:
-        arrays = {name: np.asarray(buffer) for name, buffer in buffers.items()}
-        bounded = arrays["sizes"][0] < UNBOUNDED
-        deadline = time.perf_counter() + 10 * _LAUNCH_SECONDS
-        self.run(arrays, workers, lambda: not bounded or time.perf_counter() < deadline)
+        arrays = {name: buffer.__array__() for name, buffer in buffers.items()}
+        if arrays["sizes"][0] < UNBOUNDED:
+            deadline = time.perf_counter() + 10 * _LAUNCH_SECONDS
+            self.run(arrays, workers, lambda: time.perf_counter() < deadline)
+            return
+        # Under jit there is no progress to show, and Python between launches would hold up
+        # short jobs, so the first launch is long.
+        arrays["sizes"] = arrays["sizes"].copy()
+        arrays["sizes"][0] = 100 * self.first_budget
+        _on_threads(functools.partial(self._kernel, *self._addresses(arrays)), workers)
+        if not arrays["registers"][:, 0].all():
+            self.run(arrays, workers, lambda: True)
+
+    def _addresses(self, arrays: Arrays) -> list[int]:
+        return [arrays[name].ctypes.data for name in self.arguments]
 
     def run(self, arrays: Arrays, workers: int, going: Callable[[], bool]) -> None:
         """Launches until the queue is done or `going`, which this thread calls often, says stop."""
-        addresses = [arrays[name].ctypes.data for name in self.arguments[1:]]
-        stopping = threading.Event()
+        addresses, stopping = self._addresses(arrays)[1:], threading.Event()
+
+        def check() -> None:
+            if not going():
+                stopping.set()
 
         def work(worker: int) -> None:
             sizes = arrays["sizes"].copy()
@@ -75,20 +89,36 @@ class CpuEngine(FusedEngine):
                     return
                 took = time.perf_counter() - began
                 sizes[0] = max(1, sizes[0] * min(4.0, _LAUNCH_SECONDS / max(took, 1e-6)))
-                if worker == 0 and not going():
-                    stopping.set()
+                if worker == 0:
+                    check()
 
-        helpers: list[futures.Future[None]] = []
-        try:
-            helpers.extend(_pool().submit(work, worker) for worker in range(1, workers))
-            work(0)
-            while helpers and futures.wait(helpers, 5 * _LAUNCH_SECONDS).not_done:
-                if not going():
-                    stopping.set()
-        finally:
-            # The buffers may be freed once we return, so no worker may outlast us.
-            stopping.set()
-            _join(helpers)
+        _on_threads(work, workers, check, stopping.set)
+
+
+def _nothing() -> None:
+    pass
+
+
+def _on_threads(
+    work: Callable[[int], Any],
+    workers: int,
+    meanwhile: Callable[[], None] = _nothing,
+    stop: Callable[[], None] = _nothing,
+) -> None:
+    """Runs worker 0 on this thread, which then calls `meanwhile` until the others are done."""
+    helpers: list[futures.Future[None]] = []
+    try:
+        helpers.extend(_pool().submit(work, worker) for worker in range(1, workers))
+        work(0)
+        for helper in helpers:
+            while not helper.done():
+                with contextlib.suppress(TimeoutError):
+                    helper.result(5 * _LAUNCH_SECONDS)
+                meanwhile()
+    finally:
+        # The buffers may be freed once we return, so no worker may outlast us.
+        stop()
+        _join(helpers)
 
 
 def _join(helpers: list[futures.Future[None]]) -> None:

@@ -83,12 +83,13 @@ class Lanes(abc.ABC):
         return 0
 
     def run_ahead(
-        self, step: Callable[[Scalar, State], State], state: State, steps: int
+        self, step: Callable[[Scalar, State], State], state: State, steps: Scalar, most: int
     ) -> Callable[[Scalar], State]:
         """Takes `step(k, state)` for each k below `steps`, in all lanes and with no masks.
 
-        Returns a function from k to the state after k steps. Where k differs between lanes, call
-        it under `when(..., rare=True)`. A step must write no memory.
+        `steps` is the same in all lanes, and `most` at most. Returns a function from k to the state
+        after k steps. Where k differs between lanes, call that under `when(..., rare=True)`. A step
+        must write no memory.
         """
         raise NotImplementedError
 

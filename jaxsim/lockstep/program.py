@@ -50,6 +50,8 @@ class Program(abc.ABC):
     Its state is a pytree of scalars and small arrays. Only `advance` runs in vector lanes.
     """
 
+    has_short_chains = False  # if so, lanes take more of them from the queue at once
+
     @property
     def tables(self) -> Mapping[str, np.ndarray]:
         """Flat arrays that every chain reads as `Buffer(name)`."""

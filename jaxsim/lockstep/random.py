@@ -64,6 +64,9 @@ def key_words(seed: Any) -> Any:
 def key_for(key: Any, job: Any) -> Any:
     """The key of each job, with its two words along the last axis."""
     xp = jnp if isinstance(key, jax.Array) else np
+    if xp is np and job.shape == (1,):  # NumPy's scalars are much quicker than arrays of one
+        with np.errstate(over="ignore"):
+            return np.array([threefry(key, u32(job[0]), u32(0))])
     return xp.stack(threefry(key[:, None], job.astype(u32), u32(0)), -1)
 
 

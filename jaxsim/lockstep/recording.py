@@ -100,14 +100,14 @@ class _RecordingLanes(Lanes):
         return 0 if self.lone else _HISTORY_BYTES // row_bytes
 
     def run_ahead(
-        self, step: Callable[[Scalar, State], State], state: State, steps: int
+        self, step: Callable[[Scalar, State], State], state: State, steps: Scalar, most: int
     ) -> Callable[[Scalar], State]:
         leaves, tree = jax.tree.flatten(state)
         changing: list[int] = []  # which leaves; the rest are not written down
 
         def note(k: Scalar, leaves: list[Any]) -> None:
             cells = [cell for place in changing for cell in _cells(leaves[place])]
-            (self.memory,) = _note(self.memory, k, *cells, rows=steps + 1, results=(_TOKEN,))
+            (self.memory,) = _note(self.memory, k, *cells, rows=most + 1, results=(_TOKEN,))
 
         def take(carry: tuple[Scalar, list[Any]]) -> tuple[Scalar, list[Any]]:
             k, old = carry
