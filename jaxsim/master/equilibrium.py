@@ -5,13 +5,13 @@ import functools
 import itertools
 from typing import NamedTuple
 
-import jax
 import numpy as np
 
 from jaxsim.errors import ModelError, SimulationError
 from jaxsim.master import growth
 from jaxsim.master.exponential import factor_work
 from jaxsim.master.limit import limit_of, traced_limit_of
+from jaxsim.master.links import no_gradient
 from jaxsim.master.modes import stable_states
 from jaxsim.master.problem import Problem
 from jaxsim.master.space import Space, TooLarge
@@ -44,9 +44,8 @@ def _attempt(problem: Problem, limits: np.ndarray) -> LongRun:
         )
     xp = array_module(limit)
     faulty, error = unsound & reached, leaks.sum() + rounding
-    if is_traced(limit):
-        error, leaks = jax.lax.stop_gradient((error, leaks))
-    elif settings.on_failure == "raise":
+    error, leaks = no_gradient((error, leaks))
+    if settings.on_failure == "raise" and not is_traced(limit):
         if faulty.any():
             raise SimulationError(
                 process.explain(space.counts[:, faulty.argmax()], numbers, np.inf)

@@ -1,6 +1,5 @@
 """Finds bounds: solves, and moves out the limits through which too much was lost."""
 
-import math
 import warnings
 from collections.abc import Callable
 from typing import Protocol, TypeVar
@@ -32,15 +31,21 @@ class Attempt(Protocol):
 Found = TypeVar("Found", bound=Attempt)
 
 
+def _wide(problem: Problem) -> int:
+    """How many of the free species can take more than a few counts."""
+    return int((problem.frame.ceiling[problem.frame.free] * problem.process.unit > 3).sum())
+
+
 def around(problem: Problem, points: np.ndarray) -> np.ndarray:
     """Limits that hold these (species, n) points and Poisson noise about them."""
     low, high = points.min(1), points.max(1)
     free, unit = problem.frame.free, problem.process.unit
+    wide = _wide(problem)
     room = _FIRST_STATES ** (1 / max(len(free), 1))
     least = np.clip(room, 2, 24 / unit)
-    widths = 6 if len(free) < 3 else 4
+    widths = 7 if wide < 3 else 4
     low = low - np.maximum(widths * np.sqrt(low / unit), least)
-    high = high + np.maximum(widths * np.sqrt(high / unit), least)
+    high = high + np.maximum(widths * np.sqrt(high / unit) + (wide < 3) * 8 / unit, least)
     low = np.where(low < high / 8, 0, low)
     is_small = problem.frame.ceiling <= 2 * room
     return problem.limits(
@@ -88,11 +93,17 @@ def _further(problem: Problem, found: Attempt, leaks: np.ndarray, goal: float) -
     mass = rows.sum(1)
     means = (space.counts @ rows.T)[:, mass > 0.5] / mass[mass > 0.5]
     means = np.column_stack([means, problem.start.counts @ problem.start.weights])
+    distance = np.stack([means.min(1) - limits[0], limits[1] - means.max(1)])
+    tails = leaks
+    if np.ndim(found.probabilities) == 1 and mass[0] > 0.5:  # at rest, leaks are far above tails
+        gaps = np.stack([space.counts - limits[0, :, None], limits[1, :, None] - space.counts])
+        tails = np.clip(
+            (gaps <= np.abs(distance[..., None]) / 20) @ rows[0] * 5, 1e-4 * leaks, leaks
+        )
     with np.errstate(all="ignore"):
-        distance = np.stack([means.min(1) - limits[0], limits[1] - means.max(1)])
-        stretch = (math.log(goal / 4) / np.log(np.minimum(leaks, 0.2))) ** 0.7 - 1
+        stretch = (1 + np.log(4 * leaks / goal) / -np.log(np.minimum(tails, 0.2))) ** 0.7 - 1
         width = limits[1] - limits[0] + 1
-        wanted = np.where(leaks > 0.1, np.inf, np.abs(distance) * stretch)
+        wanted = np.where(tails > 0.1, np.inf, np.abs(distance) * stretch)
         most = width * (3 if len(problem.frame.free) == 1 else 1.25)
         return np.where(leaks > goal, np.ceil(np.clip(wanted, width / 10, most)), 0)
 

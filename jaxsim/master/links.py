@@ -13,6 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxsim.network.functions import Value, array_module
+from jaxsim.network.inputs import is_traced
 
 
 @jax.tree_util.register_dataclass
@@ -78,6 +79,11 @@ class Links:
         grain = jnp.ldexp(1.0, jnp.frexp(most + 1e-200)[1] - 50)
         whole = jnp.round(flows / grain) * grain
         return self.net_of(whole) + self.net_of(flows - whole)
+
+
+def no_gradient(tree: Any) -> Any:
+    """`stop_gradient`, which leaves NumPy's arrays as they are."""
+    return jax.lax.stop_gradient(tree) if is_traced(tree) else tree
 
 
 def summed(index: Value, weights: Value, size: int) -> Value:

@@ -35,7 +35,11 @@ class Number:
     __add__ = __radd__ = _operator("add", "fadd")
     __sub__ = _operator("sub", "fsub")
     __mul__ = _operator("mul", "fmul")
+    __truediv__ = _operator("", "fdiv")
     __floordiv__ = _operator("udiv", "")
+
+    def as_float(self) -> "Number":
+        return Number(self.code, self.code.sitofp(self.value, ir.DoubleType()))
 
     def __neg__(self) -> "Number":
         return Number(self.code, self.code.fneg(self.value))

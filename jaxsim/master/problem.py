@@ -153,10 +153,8 @@ class Problem:
 
     def limits(self, low: Value, high: Value) -> np.ndarray:
         """These for the free species that have no bounds, within what is possible."""
-        is_free = np.isin(np.arange(len(self.species)), self.frame.free)
-        wanted = np.where(
-            is_free, np.stack([np.floor(low), np.ceil(high)]), np.array([[0], [np.inf]])
-        )
+        free, wanted = self.frame.free, np.full(self.given.shape, [[0], [np.inf]])
+        wanted[:, free] = np.floor(low[free]), np.ceil(high[free])
         low, high = np.where(self.is_given, self.given, wanted)
         high = np.minimum(high, self.frame.ceiling)
         return np.stack([np.clip(low, 0, high), high])
@@ -216,10 +214,10 @@ class Problem:
             return result
         if is_traced(error):
             message = (
-                f"The error of the master equation exceeds tol = {tol:g}. Either "
-                "probability starts "
-                "or goes outside the bounds, so widen bounds=, or the model fails: a call without "
-                "jit, vmap or grad says why. With on_failure='flag' it shows in .error instead."
+                f"The error of the master equation exceeds tol = {tol:g}. Either probability "
+                "starts or goes outside the bounds, so widen bounds=, or the model fails: a call "
+                "without jit, vmap or grad says why. With on_failure='flag' it shows in .error "
+                "instead."
             )
             return raised_if(result, ~(error <= tol), message)
         if error <= tol:
@@ -230,10 +228,8 @@ class Problem:
             end = self.given[face % 2, face // 2] * self.process.unit
             raise SimulationError(
                 f"The bounds cut off real probability: the error is {error:.3g}, over "
-                f"tol = {tol:g}, "
-                f"most of it {side} {name} = {end:.12g}. Widen bounds=, leave them "
-                "out to have them "
-                "found, raise tol=, or pass boundary='reflecting'."
+                f"tol = {tol:g}, most of it {side} {name} = {end:.12g}. Widen bounds=, leave them "
+                "out to have them found, raise tol=, or pass boundary='reflecting'."
             )
         raise SimulationError(
             f"Rounding and step errors come to {error:.3g}, over tol = {tol:g}. Raise tol=."

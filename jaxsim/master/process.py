@@ -11,6 +11,7 @@ import numpy as np
 from jaxsim.errors import ModelError
 from jaxsim.network.expression import Expression
 from jaxsim.network.functions import Value, array_module
+from jaxsim.network.inputs import is_traced
 from jaxsim.network.rates import Scope
 from jaxsim.network.reaction import Step
 from jaxsim.network.structure import Structure
@@ -52,6 +53,12 @@ class Process:
         return tuple(int(change.get(name, 0)) for name in self.structure.species)
 
     @functools.cached_property
+    def _plain(self) -> np.ndarray:
+        """(reactions, species): the changes, apart from bursts."""
+        rows = [self._vector(step.change()) for step in self.structure.reactions]
+        return np.array(rows, int).reshape(-1, len(self.structure.species))
+
+    @functools.cached_property
     def groups(self) -> dict[tuple[int, ...], list[int]]:
         """The reactions without a burst, by their net change."""
         found: dict[tuple[int, ...], list[int]] = {}
@@ -90,8 +97,7 @@ class Process:
         either = [
             self._vector({name: by}) for name in species if name in assigned for by in (1, -1)
         ]
-        plain = [self._vector(step.change()) for step in self.structure.reactions]
-        return np.array([*plain, *made, *either], int).reshape(-1, len(species))
+        return np.array([*self._plain, *made, *either], int).reshape(-1, len(species))
 
     def scope(self, counts: Value, numbers: Numbers, t: Value) -> Scope:
         return Scope(self.structure, counts, *numbers, t)
@@ -111,8 +117,7 @@ class Process:
         if not (self.structure.function or any(step.function for step in steps)):
             return [rate + np.zeros(counts.shape[1]) for rate in at(counts)]
         found = jax.vmap(at, 1)(counts)  # a Python function expects one state
-        is_traced = any(isinstance(rate, jax.core.Tracer) for rate in found)
-        return found if is_traced else [np.asarray(rate) for rate in found]
+        return found if is_traced(found) else [np.asarray(rate) for rate in found]
 
     def arrived(self, counts: Value, numbers: Numbers) -> Value:
         nowhere = np.zeros(counts.shape[1], bool)
@@ -142,13 +147,12 @@ class Process:
     def drift(self, counts: np.ndarray, numbers: Numbers, t: Value) -> np.ndarray:
         """The expected change of the counts in unit time."""
         scope = self.scope(counts, numbers, t)
-        rates = np.maximum(self.propensities(counts, numbers, t), 0)
-        change = np.zeros(counts.shape)
+        rates = np.maximum(self.propensities(counts, numbers, t), 0).reshape(-1, counts.shape[1])
+        change = self._plain.T @ rates
         for step, rate in zip(self.structure.reactions, rates, strict=True):
-            sizes = [(name, scope.number(mean)) for name, mean in step.bursts]
-            for name, by in (*step.change().items(), *sizes):
-                change[self.structure.species_index[name]] += by * rate / self.unit
-        return change
+            for name, mean in step.bursts:
+                change[self.structure.species_index[name]] += scope.number(mean) * rate
+        return change / self.unit
 
     def is_walled(self, counts: Value, changes: np.ndarray) -> Value:
         """Whether each move from each state would cross a reflecting wall."""

@@ -94,27 +94,23 @@ def stationary(
 
 def _mean_wait(problem: Problem, states: int) -> tuple[Value, str]:
     """The mean time to arrive, or NaN and why."""
+    unknown = np.float64(np.nan)
     if reason := equilibrium.why_unsteady(problem):
-        return np.float64(
-            np.nan
-        ), f"{reason}, so the mean needs all of time. Integrate 1 - cdf instead."
+        return unknown, f"{reason}, so the mean needs all of time. Integrate 1 - cdf instead."
     most = min(problem.settings.max_states, max(_LEAST_FOR_A_MEAN, 4 * states))
     problem.settings = dataclasses.replace(problem.settings, max_states=most)
     try:
         found = equilibrium.waiting(problem)
-    except TooLarge as refusal:
-        return np.float64(
-            np.nan
-        ), f"The mean may be infinite: some paths stray far before they arrive. {refusal}"
+    except TooLarge as why:
+        return unknown, f"The mean may be infinite: some paths stray far before they arrive. {why}"
     except SimulationError as failure:
-        return np.float64(np.nan), str(failure)
+        return unknown, str(failure)
     known = found.error <= problem.settings.tol
-    reason = (
+    why_not = (
         "Some paths leave the bounds before they arrive, so the mean is unknown. Widen bounds=."
     )
-    return array_module(found.wait, known).where(
-        known, found.wait, np.nan
-    ), "" if known is np.True_ else reason
+    wait = array_module(found.wait, known).where(known, found.wait, unknown)
+    return wait, "" if known is np.True_ else why_not
 
 
 def first_passage(

@@ -11,6 +11,7 @@ import numpy as np
 from jax.custom_derivatives import SymbolicZero
 
 from jaxsim.errors import ModelError
+from jaxsim.master.links import no_gradient
 from jaxsim.network import Network
 from jaxsim.network.arguments import check_inputs
 from jaxsim.network.expression import show_number
@@ -90,10 +91,9 @@ def _held(amounts: Value, values: Value) -> Value:
 def _held_slope(primals: tuple, tangents: tuple) -> tuple:
     if isinstance(tangents[1], SymbolicZero):
         raise ModelError(
-            "The master equation has no gradient with respect to an initial count, "
-            "which is a whole "
-            "number. Start from a Distribution and differentiate its probabilities, "
-            "or use js.ODE()."
+            "The master equation has no gradient with respect to an initial count, which is a "
+            "whole number. Start from a Distribution and differentiate its probabilities, or use "
+            "js.ODE()."
         )
     is_still = isinstance(tangents[0], SymbolicZero)
     return primals[0], jnp.zeros_like(primals[0]) if is_still else tangents[0]
@@ -113,9 +113,9 @@ def at_counts(network: Network, unit: float) -> Start:
     for species in np.flatnonzero(~is_count(counts)):
         raise ModelError(
             f"The initial count of {network.species[species]!r} is "
-            f"{show_number(amounts[species])}, "
-            "but a count is a whole number from 0 to 2^53. If the model is not in molecules, scale "
-            "it with js.load(path, volume=) or molecules_per_unit=."
+            f"{show_number(amounts[species])}, but a count is a whole number from 0 to 2^53. If "
+            "the model is not in molecules, scale it with js.load(path, volume=) or "
+            "molecules_per_unit=."
         )
     return Start(counts.round()[:, None] + 0.0, np.ones(1), np.float64(0))
 
@@ -130,7 +130,7 @@ def spread(states: Value, weights: Value, error: Value, unit: float) -> Start:
     """From one row of a Distribution, less a far tail that would only widen the state space."""
     counts = (states.T / unit).round() if unit != 1 else states.T
     if is_traced(states, weights):
-        return Start(jax.lax.stop_gradient(counts) if is_traced(counts) else counts, weights, error)
+        return Start(no_gradient(counts), weights, error)
     counts, weights = np.asarray(counts, float), np.asarray(weights)
     if not is_count(counts[:, weights > 0]).all():
         raise ModelError(

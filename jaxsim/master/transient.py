@@ -1,17 +1,17 @@
 """The distribution in time, on one state space."""
 
 import functools
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from jaxsim.errors import SimulationError
-from jaxsim.master import growth, marching
+from jaxsim.master import growth, marching, small
 from jaxsim.master.events import Schedule
 from jaxsim.master.exponential import MOST_DENSE, exponential, jumps_worth_a_stiff_step, work
-from jaxsim.master.links import summed
+from jaxsim.master.links import no_gradient, summed
 from jaxsim.master.marching import Fault, Revise
 from jaxsim.master.problem import Problem
 from jaxsim.master.process import Numbers, Process
@@ -21,6 +21,8 @@ from jaxsim.master.timing import Timing, check_events, names_read, timing, witho
 from jaxsim.network.functions import Value, array_module
 from jaxsim.network.inputs import is_traced
 from jaxsim.results.room import check_room
+
+_NOT_WORTH_COMPILING = 2e7  # work, for the sake of a cheaper method
 
 
 class Course(NamedTuple):
@@ -36,36 +38,35 @@ def _accounts(
     saved: Value, errors: Value, face: Value, arrived: Value, faces: int, emptied: bool = False
 ) -> tuple:
     """If `emptied`, what had left the bounds was thrown away after each time."""
-    lost = (face >= 0) & ~arrived
-    leaks = summed(jnp.maximum(face, 0), (saved.sum(0) if emptied else saved[-1]) * lost, faces)
-    tallies = saved @ jnp.stack([lost, arrived], 1).astype(float)
-    missing = jnp.maximum(tallies[:, 0], 0.0)
-    errors = jax.lax.stop_gradient(errors + (missing.cumsum() if emptied else missing))
+    xp, lost = array_module(saved), (face >= 0) & ~arrived
+    leaks = summed(xp.maximum(face, 0), (saved.sum(0) if emptied else saved[-1]) * lost, faces)
+    tallies = saved @ xp.stack([lost, arrived], 1).astype(float)
+    missing = xp.maximum(tallies[:, 0], 0.0)
+    errors = errors + (missing.cumsum() if emptied else missing)
     # Implicit steps can leave a little below 0. Not `maximum`, which halves the gradient at 0.
     # The zero waits for the tallies, which lets XLA overwrite `saved` and halves the memory.
-    zero = 0.0 * jax.lax.stop_gradient(tallies[:, :1])
-    kept = jnp.where((face >= 0) | (saved < 0), zero, saved)
-    return kept, errors, tallies[:, 1], jax.lax.stop_gradient(leaks)
+    zero, errors, leaks = no_gradient((0.0 * tallies[:, :1], errors, leaks))
+    return xp.where((face >= 0) | (saved < 0), zero, saved), errors, tallies[:, 1], leaks
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1))
 def _level(
-    method: str | None,
-    faces: int,
-    links: Value,
+    integrate: Callable[..., tuple],
+    space: Space,
     rates: Value,
     marks: tuple,
-    p: Value,
-    times: Value,
-    t0: Value,
-    accuracy: Value,
     values: Value,
+    *run: Value,
 ) -> tuple:
-    face, arrived, unsound = marks
-    saved, errors = exponential(method, links, rates, p, jnp.diff(times, prepend=t0), accuracy)
+    (arrived, unsound), (p, times, t0, accuracy), xp = marks, run, array_module(*run)
+    saved, errors = integrate(space.links, rates, p, xp.diff(times, prepend=t0), accuracy)
     fault = marching.fault_at(saved[-1], unsound, times[-1], values)
-    values = jnp.broadcast_to(values, (len(times), len(values)))
-    return *_accounts(saved, errors, face, arrived, faces), values, fault
+    accounts = _accounts(saved, errors, space.face, arrived, space.limits.size)
+    return *accounts, xp.broadcast_to(values, (len(times), len(values))), fault
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _compiled_level(method: str | None, *arguments: Any) -> tuple:
+    return _level(functools.partial(exponential, method), *arguments)
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1, 2))
@@ -86,20 +87,21 @@ def _changing(
     return *_accounts(saved, errors, *marks, revise is not None), values, fault
 
 
-def _choose(problem: Problem, space: Space, jumps: float, gaps: int, level: bool) -> str | None:
-    """The method, where it can be told beforehand."""
+def _choose(problem: Problem, space: Space, jumps: float, gaps: int) -> tuple[str | None, float]:
+    """The method for level rates and its work, where they can be told beforehand."""
     asked, size = problem.settings.method, space.links.size
     if asked == "dense" and size > MOST_DENSE:
         raise TooLarge(
             f"method='dense' takes {MOST_DENSE:,} states at most, and there are {size:,}."
         )
     if is_traced(jumps):
-        return asked
+        return asked, np.inf
     costs = work(space.links, jumps, gaps)
-    method = asked or min(costs, key=costs.__getitem__)
+    is_brief = costs["uniformization"] < _NOT_WORTH_COMPILING
+    method = asked or ("uniformization" if is_brief else min(costs, key=costs.__getitem__))
     if not is_traced(space):
         problem.check_work(space, costs[method])
-    return method if level else asked
+    return method, costs[method]
 
 
 def _is_mild(process: Process, space: Space, numbers: Numbers, t0: Value, end: Value) -> bool:
@@ -151,30 +153,21 @@ def _attempt(
     accuracy = min(settings.tol, 1e-5) / 4
     arrived = process.arrived(space.counts, numbers) & space.is_state
     rates, unsound = process.rates(space.counts, space.live, numbers, t0)
-    level = not (kind.varies or process.structure.events or revise)
-    method = _choose(problem, space, rates.sum(0).max() * (times[-1] - t0), len(times), level)
-    if method is None and kind.smooth and _is_mild(process, space, numbers, t0, times[-1]):
-        method = "uniformization"
-    if level:
-        marks = space.face, arrived, unsound
-        found = _level(
-            method, limits.size, space.links, rates, marks, p, times, t0, accuracy, numbers.values
+    method, cost = _choose(problem, space, rates.sum(0).max() * (times[-1] - t0), len(times))
+    if kind.varies or process.structure.events or revise:
+        method = settings.method
+        if method is None and kind.smooth and _is_mild(process, space, numbers, t0, times[-1]):
+            method = "uniformization"
+        run = p * (1 + blind_spots(problem)), times, t0, accuracy
+        found = _changing(
+            process, method, kind.smooth, space, numbers, arrived, *run, revise=revise
         )
     else:
-        p = p * (1 + blind_spots(problem))
-        found = _changing(
-            process,
-            method,
-            kind.smooth,
-            space,
-            numbers,
-            arrived,
-            p,
-            times,
-            t0,
-            accuracy,
-            revise=revise,
-        )
+        given = space, rates, (arrived, unsound), numbers.values, p, times, t0, accuracy
+        if method == "uniformization" and cost < small.MOST_WORK and not settings.traced:
+            found = _level(small.uniformize, *jax.tree.map(np.asarray, given))
+        else:
+            found = _compiled_level(method, *given)
     *arrays, fault = found if is_traced(found) else jax.tree.map(np.asarray, found)
     course = Course(space, *arrays)
     if is_traced(fault) or settings.on_failure == "flag":
@@ -195,7 +188,8 @@ def evolve(problem: Problem, times: Value, t0: Value, revise: Revise = None) -> 
     kind = timing(problem.process, problem.numbers)
     attempt = functools.partial(_attempt, problem, kind, times, t0, revise)
     scout = functools.partial(growth.scouted, problem, t0, times[-1])
-    course = growth.grown(problem, attempt, scout=scout, eagerly=kind.varies)
+    is_dear = kind.varies or problem.process.unit < 1  # even in one dimension
+    course = growth.grown(problem, attempt, scout=scout, eagerly=is_dear)
     results = course.probabilities, course.arrived
     probabilities, arrived = problem.held_to_tol(results, course.error[-1], course.leaks)
     return course._replace(

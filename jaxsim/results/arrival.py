@@ -44,6 +44,7 @@ class Arrival(Outcome):
         return plots.arrivals(self, self.times, self.cdf, ax)
 
     def to_xarray(self) -> "xarray.Dataset":
+        """The cdf and its error at each time, and the mean."""
         return self._dataset(
             {"cdf": self.cdf, "error": self.error, "mean": self.wait}, time=self.times
         )
