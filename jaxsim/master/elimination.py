@@ -8,13 +8,18 @@ A derivative is the answer to small flows along the edges. Added up state by sta
 would make probability, which a deep basin can keep for 1e30 jumps. So they are eliminated as flows.
 """
 
+from __future__ import annotations
+
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from jaxsim.master.dissection import Front, Plan
-from jaxsim.master.native import LANES, Array, Code, Number, native
+from jaxsim.master.native import LANES, native
+
+if TYPE_CHECKING:
+    from jaxsim.master.native_code import Array, Code, Number
 
 
 class Factors(NamedTuple):

@@ -12,9 +12,10 @@ from jaxsim.master import growth
 from jaxsim.master.exponential import factor_work
 from jaxsim.master.limit import limit_of, traced_limit_of
 from jaxsim.master.links import no_gradient
-from jaxsim.master.modes import stable_states
+from jaxsim.master.modes import resting_places, stable_states
 from jaxsim.master.problem import Problem
 from jaxsim.master.space import Space, TooLarge
+from jaxsim.master.starts import unseen
 from jaxsim.master.timing import timing
 from jaxsim.network.functions import Value, array_module
 from jaxsim.network.inputs import Input, is_traced
@@ -30,6 +31,13 @@ class LongRun(NamedTuple):
     wait: Value  # the mean time to arrive, which is inf if some never do
 
 
+def _has_shut_doors(space: Space, rates: Value, p: Value, reached: Value, arrived: Value) -> Value:
+    """Whether a rate of 0 keeps the chain from some states. Its derivative would miss them."""
+    targets = space.links.targets()
+    is_new = ((p > 0) & (p[targets] == 0)) | (reached & ~reached[targets])
+    return ((rates == 0) & is_new & space.live & ~arrived & space.live[targets]).any()
+
+
 def _attempt(problem: Problem, limits: np.ndarray) -> LongRun:
     process, space, p = problem.space(limits)
     settings, numbers, zero = problem.settings, problem.numbers, np.float64(0)
@@ -43,6 +51,9 @@ def _attempt(problem: Problem, limits: np.ndarray) -> LongRun:
             process, space, rates, arrived, p, settings.tol
         )
     xp = array_module(limit)
+    if is_traced(numbers.values):
+        blind = (numbers.values == 0) & _has_shut_doors(space, rates, limit, reached, arrived)
+        limit, wait = (x + unseen(numbers.values, blind) for x in (limit, wait))
     faulty, error = unsound & reached, leaks.sum() + rounding
     error, leaks = no_gradient((error, leaks))
     if settings.on_failure == "raise" and not is_traced(limit):
@@ -113,7 +124,8 @@ def settle(problem: Problem) -> LongRun:
         return found
 
     # Little flux at the limits says nothing of a basin beyond them.
-    modes = None if settings.traced or settings.boundary == "reflecting" else stable_states(problem)
+    is_confined = settings.traced or settings.boundary == "reflecting"
+    modes = None if is_confined else resting_places(problem)
     first = None if modes is None else growth.around(problem, modes)
     if not settings.traced and len(problem.frame.free) > 2:  # where a wasted attempt is dear
         course = growth.around(problem, growth.scouted(problem, 0.0, growth.LONG))

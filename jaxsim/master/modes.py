@@ -1,4 +1,4 @@
-"""The stable steady states of the rate equations, which a stationary state space must cover."""
+"""Where probability may gather in the long run, which a stationary state space must cover."""
 
 import functools
 
@@ -48,3 +48,21 @@ def stable_states(problem: Problem) -> np.ndarray | None:
                 [state.get(name, x) for name, x in zip(problem.species, mean, strict=True)]
             )
     return np.array(points).T / problem.process.unit if points else None
+
+
+def may_die_out(problem: Problem, points: np.ndarray) -> bool:
+    """Whether nothing makes a species once it is gone, or makes any once all are."""
+    count, state = len(points), points.max(1, keepdims=True) + 1
+    absent = np.column_stack([np.eye(count, dtype=bool), np.isinf(problem.frame.ceiling)])
+    with np.errstate(all="ignore"):
+        drift = problem.process.drift(np.where(absent, 0.0, state), problem.numbers, np.float64(0))
+    return bool(np.any(absent.any(0) & ((drift == 0) | ~absent).all(0)))
+
+
+def resting_places(problem: Problem) -> np.ndarray | None:
+    """The stable states, and the far corners if the counts may die out, however seldom."""
+    points, ceiling = stable_states(problem), problem.frame.ceiling
+    if points is None or not may_die_out(problem, points):
+        return points
+    corners = np.zeros(len(points)), np.where(np.isfinite(ceiling), ceiling, 0.0)
+    return np.column_stack([points, *corners])

@@ -1,172 +1,35 @@
 """Compiles loops over NumPy's arrays to machine code, for work whose sizes XLA cannot leave open.
 
-A function marked `@native` runs once, on stand-ins that record what is done with them. So its
-`for i in code.range(n)` is a loop of the compiled code, and a plain `for` is unrolled.
+A function marked `@native` runs once, on the stand-ins of `native_code`, which record what is done
+with them. So its `for i in code.range(a, b)` is a compiled loop, and a plain `for` is unrolled.
 """
 
 import ctypes
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import jax
-import numpy as np
-from llvmlite import ir
-
-from jaxsim.lockstep.builder import I64, POINTER, Builder, constant, element, scalar_type
 
 LANES = 4
 
 
-def _operator(on_ints: str, on_floats: str) -> Callable[["Number", Any], "Number"]:
-    def apply(self: "Number", other: Any) -> "Number":
-        instruction = on_ints if self.value.type == I64 else on_floats
-        return Number(self.code, self.code.apply(instruction, self.value, _value(other)))
-
-    return apply
-
-
-class Number:
-    """An int64, a float64, a vector of float64 or the result of a comparison."""
-
-    def __init__(self, code: "Code", value: Any) -> None:
-        self.code, self.value = code, value
-
-    __add__ = __radd__ = _operator("add", "fadd")
-    __sub__ = _operator("sub", "fsub")
-    __mul__ = _operator("mul", "fmul")
-    __truediv__ = _operator("", "fdiv")
-    __floordiv__ = _operator("udiv", "")
-
-    def as_float(self) -> "Number":
-        return Number(self.code, self.code.sitofp(self.value, ir.DoubleType()))
-
-    def __neg__(self) -> "Number":
-        return Number(self.code, self.code.fneg(self.value))
-
-    def __rtruediv__(self, other: float) -> "Number":
-        return Number(self.code, self.code.fdiv(_value(other), self.value))
-
-    def __lt__(self, other: Any) -> "Number":
-        kind = "i" if element(self.value) == I64 else "f"
-        return Number(self.code, self.code.compare("<", self.value, _value(other), kind))
-
-    def __gt__(self, other: Any) -> "Number":
-        return Number(self.code, _value(other)) < self
-
-    def plus_product(self, a: "Number", b: "Number") -> "Number":
-        return Number(self.code, self.code.intrinsic("fmuladd", a.value, b.value, self.value))
-
-    def at_most(self, other: "Number") -> "Number":
-        return (self < other).choose(self, other)
-
-    def choose(self, chosen: Any, otherwise: Any) -> "Number":
-        return Number(self.code, self.code.choose(self.value, _value(chosen), _value(otherwise)))
-
-
-def _value(number: Number | float) -> Any:
-    if isinstance(number, Number):
-        return number.value
-    return constant(number, np.int64 if isinstance(number, int) else np.float64)
-
-
-class Array:
-    """A flat array. No index is checked."""
-
-    def __init__(self, code: "Code", pointer: Any, kind: Any, lanes: int = 1) -> None:
-        self.code, self.pointer, self.kind = code, pointer, kind
-        self.item = kind if lanes == 1 else ir.VectorType(kind, lanes)
-
-    def after(self, offset: Any) -> "Array":
-        """As `array[offset:]`."""
-        return Array(
-            self.code, self.code.address(self.pointer, _value(offset), self.kind), self.kind
-        )
-
-    @property
-    def vectors(self) -> "Array":
-        """A view whose item `i` is `array[i : i + LANES]`."""
-        return Array(self.code, self.pointer, self.kind, LANES)
-
-    def __getitem__(self, index: Any) -> Number:
-        return Number(self.code, self.code.load(self.after(index).pointer, align=8, typ=self.item))
-
-    def __setitem__(self, index: Any, number: Any) -> None:
-        value = _value(number) if self.item is self.kind else self.code.spread(_value(number))
-        self.code.store(value, self.after(index).pointer, align=8)
-
-
-class Code(Builder):
-    """The function that is being written."""
-
-    def range(self, start: Any, stop: Any, step: int = 1) -> Iterator[Number]:
-        entry = self.block
-        head, inside, after = (self.append_basic_block() for _ in range(3))
-        self.branch(head)
-        self.position_at_end(head)
-        index = Number(self, self.phi(I64))
-        self.cbranch((index < stop if step > 0 else index > stop).value, inside, after)
-        self.position_at_end(inside)
-        yield index
-        index.value.add_incoming(_value(start), entry)
-        index.value.add_incoming((index + step).value, self.block)
-        self.branch(head)
-        self.position_at_end(after)
-
-    def only_if(self, condition: Number) -> Any:
-        return self.if_then(condition.value)
-
-    def variable(self, first: Any) -> Array:
-        """A float that a loop can change, as `variable[0]`."""
-        cell = Array(self, self.stack_slot(ir.DoubleType()), ir.DoubleType())
-        cell[0] = first
-        return cell
-
-
 def native(write: Callable[..., None]) -> Callable[..., None]:
-    """`write(code, *arguments)` takes pytrees of ints and writable int64 or float64 arrays."""
+    """`write(code, *arguments)` takes pytrees of ints and of writable, contiguous arrays.
+
+    Each array must have the same type at every call, int64 or float64.
+    """
+    compiled: dict[Any, Callable[..., None]] = {}
 
     @functools.wraps(write)
     def call(*arguments: Any) -> None:
         leaves, tree = jax.tree.flatten(arguments)
-        types = tuple([getattr(leaf, "dtype", int) for leaf in leaves])
-        _compiled(write, tree, types)[0](*map(_word, leaves))
+        if tree not in compiled:
+            from jaxsim.master.native_code import compile_for
+
+            compiled.setdefault(tree, compile_for(write, arguments))
+        # `x.ctypes` would take three times as long to give an address.
+        address, start = ctypes.addressof, ctypes.c_char.from_buffer
+        compiled[tree](*[x if type(x) is int else x.size and address(start(x)) for x in leaves])
 
     return call
-
-
-def _word(leaf: Any) -> int:
-    """An int, or the address of an array, which `leaf.ctypes` is slower to give."""
-    if isinstance(leaf, int):
-        return leaf
-    return leaf.size and ctypes.addressof(ctypes.c_char.from_buffer(leaf))
-
-
-@functools.cache
-def _compiled(write: Callable[..., None], tree: Any, types: tuple) -> tuple[Callable, Any]:
-    """The function, and the engine that holds its code."""
-    import llvmlite.binding as llvm
-
-    llvm.initialize_native_target()
-    llvm.initialize_native_asmprinter()
-    machine = llvm.Target.from_default_triple().create_target_machine(
-        llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten(), opt=1, jit=True
-    )
-    signature = ir.FunctionType(ir.VoidType(), [I64 if own is int else POINTER for own in types])
-    function = ir.Function(ir.Module(), signature, "kernel")
-    code = Code(function, LANES, gpu=False)
-    stand_ins = [
-        Number(code, given) if own is int else Array(code, given, scalar_type(own))
-        for given, own in zip(function.args, types, strict=True)
-    ]
-    write(code, *tree.unflatten(stand_ins))
-    code.ret_void()
-    module = llvm.parse_assembly(str(function.module))
-    module.triple, module.data_layout = machine.triple, str(machine.target_data)
-    passes = llvm.create_new_module_pass_manager()
-    passes.add_sroa_pass()  # puts variables in registers. More passes would only take longer
-    passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
-    engine = llvm.create_mcjit_compiler(module, machine)
-    engine.finalize_object()
-    kinds = (ctypes.c_int64 if own is int else ctypes.c_void_p for own in types)
-    return ctypes.CFUNCTYPE(None, *kinds)(engine.get_function_address("kernel")), engine

@@ -3,13 +3,18 @@
 XLA compiles for a second for each size of state space. These loops take their sizes as they run.
 """
 
-from typing import Any, NamedTuple
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from jaxsim.master.links import Links
-from jaxsim.master.native import LANES, Array, Code, Number, native
+from jaxsim.master.native import LANES, native
 from jaxsim.master.uniformization import series_for
+
+if TYPE_CHECKING:
+    from jaxsim.master.native_code import Array, Code, Number
 
 MOST_WORK = 3e9
 _NORMAL = 1e-280  # less than this becomes 0, since many processors are slow near underflow

@@ -72,14 +72,14 @@ class Start(NamedTuple):
 
 
 @jax.custom_jvp
-def unseen(values: Value) -> Value:
+def unseen(values: Value, where: Value = True) -> Value:
     """0, with a NaN derivative: added to a result, it keeps a gradient from passing for 0."""
     return jnp.float64(0)
 
 
 @unseen.defjvp
 def _unseen_slope(primals: tuple, tangents: tuple) -> tuple:
-    return unseen(*primals), np.nan * tangents[0].sum()
+    return unseen(*primals), (jnp.where(primals[1], np.nan, 0.0) * tangents[0]).sum()
 
 
 @jax.custom_jvp

@@ -22,7 +22,9 @@ from jaxsim.network.functions import Value, array_module
 from jaxsim.network.inputs import is_traced
 from jaxsim.results.room import check_room
 
-_NOT_WORTH_COMPILING = 2e7  # work, for the sake of a cheaper method
+# Work for which a cheaper method is not worth compiling: on given bounds, and on bounds that are
+# found, which differ from call to call.
+_BRIEF, _BRIEF_IF_GROWN = 2e7, 3e8
 
 
 class Course(NamedTuple):
@@ -97,7 +99,8 @@ def _choose(problem: Problem, space: Space, jumps: float, gaps: int) -> tuple[st
     if is_traced(jumps):
         return asked, np.inf
     costs = work(space.links, jumps, gaps)
-    is_brief = costs["uniformization"] < _NOT_WORTH_COMPILING
+    is_grown = not (problem.settings.traced or problem.is_given[problem.frame.free].all())
+    is_brief = costs["uniformization"] < (_BRIEF_IF_GROWN if is_grown else _BRIEF)
     method = asked or ("uniformization" if is_brief else min(costs, key=costs.__getitem__))
     if not is_traced(space):
         problem.check_work(space, costs[method])

@@ -82,14 +82,15 @@ def test_stationary_derivatives_across_twelve_deep_basins():
         np.testing.assert_allclose(found, right, rtol=1e-7)
 
 
-def test_a_stationary_hessian():
+def test_a_stationary_hessian_and_a_rate_that_shuts_states_off():
     def mean(rates):
         given = {"k": rates[0], "gamma": rates[1]}
         return js.master.stationary(net, bounds={"X": (0, 60)}, params=given).mean("X")
 
     net = js.models.birth_death()
-    found = jax.jit(jax.hessian(mean))(np.array([8.0, 2.0]))
-    np.testing.assert_allclose(found, [[0, -1 / 4], [-1 / 4, 2]], atol=1e-9)
+    hessian = jax.jit(jax.hessian(mean))
+    np.testing.assert_allclose(hessian(np.array([8.0, 2.0])), [[0, -0.25], [-0.25, 2]], atol=1e-9)
+    assert np.isnan(hessian(np.array([0.0, 2.0]))[0, 1])
 
 
 def test_absorption_and_passage():

@@ -67,6 +67,20 @@ def test_closed_classes():
     np.testing.assert_allclose(left[[10, 0]], [0.25, 0.37501122], rtol=2e-8)
 
 
+def test_extinction_far_below_the_peak():
+    net = js.Network("X -> 2 X @ 2\n2 X -> X @ c\nX -> 0 @ 1", {"c": 1e-3}, {"X": 1000})
+    assert stationary(net).pmf("X")[0] == pytest.approx(1, abs=1e-8)
+    with pytest.raises(js.SimulationError, match="below X = 600"):
+        stationary(net, bounds={"X": (600, 1400)})
+    with pytest.raises(js.SimulationError, match="too rare for floating point"):
+        stationary(net, params={"c": 2e-4})
+
+
+def test_a_tail_keeps_its_relative_accuracy():
+    pmf = stationary(js.models.birth_death(), bounds={"X": (0, 2000)}).pmf("X")
+    np.testing.assert_allclose(pmf[:200], stats.poisson(10).pmf(range(200)), rtol=1e-11)
+
+
 @pytest.mark.parametrize(
     ("net", "message"),
     [

@@ -1,3 +1,4 @@
+import jax
 import numpy as np
 import pytest
 from jax.tree_util import Partial
@@ -29,6 +30,16 @@ def test_schlogl_reference(method):
     found = solve(js.models.schlogl(), [0.0, 10.0, 10.0], bounds={"X": (0, 200)}, method=method)
     np.testing.assert_allclose(found.mean("X"), [25, 37.146962, 37.146962], rtol=2e-8)
     np.testing.assert_allclose(found.var("X")[-1], 843.28553, rtol=2e-8)
+
+
+@pytest.mark.parametrize("reaction", ["0 -> X @ 3", "0 -> geometric(1) X @ 3"])
+def test_plain_and_compiled_uniformization_agree(reaction):
+    def probabilities(times):
+        net = js.Network(f"{reaction}\nX -> 0 @ 1")
+        return solve(net, times, 1e-5, {"X": (0, 30)}, method="uniformization").probabilities
+
+    times = np.array([0, 1e-300, 1e-12, 1e-5, 1e-5, 2.0])
+    np.testing.assert_allclose(probabilities(times), jax.jit(probabilities)(times), atol=1e-10)
 
 
 def test_gene_expression_reference():
