@@ -141,10 +141,12 @@ def _rescued(walkers: Walkers, climbing: Value, temperatures: Value) -> Walkers:
     """
     xp, (_, chains, width) = numpy_or_jax(), walkers.points.shape
     levels, half = walkers.points[..., -1] / temperatures[:, None], min(chains, TUNERS) // 2
-    best = xp.argsort(-levels[:, :TUNERS], stable=True)[:, :half]
     # So far below the median, a mode would have to be 150 times as wide every way to matter.
-    floor = xp.take_along_axis(levels, best[:, -1:], 1) - 15 - 5 * (width - 1)
+    floor = xp.sort(levels[:, :TUNERS])[:, -half, None] - 15 - 5 * (width - 1)
     stranded = (levels < floor) & ~climbing & (climbing[:, :TUNERS].sum(1, keepdims=True) < half)
+    if not is_tracing() and not stranded.any():
+        return walkers
+    best = xp.argsort(-levels[:, :TUNERS], stable=True)
     moved = xp.take_along_axis(walkers.points, best[:, np.arange(chains) % half, None], 1)
     return walkers._replace(
         points=xp.where(stranded[..., None], moved, walkers.points),
