@@ -19,7 +19,7 @@ u8, u32, u64 = np.uint8, np.uint32, np.uint64
 _KINDS, _TALLY = Buffer("kinds"), Buffer("tally")
 _FINE_BITS = BITS - 8
 _MOST_SMALL = 64  # the size up to which a table of neighbours stays in the nearest cache
-_HOT = 7  # in 256: from this chance for the costliest flip, a CPU cannot guess which are accepted
+_HOT = 9  # in 256: from this chance for the costliest flip, a CPU cannot guess which are accepted
 
 
 def _flip_tables() -> dict[str, np.ndarray]:
@@ -30,9 +30,8 @@ def _flip_tables() -> dict[str, np.ndarray]:
     up, neighbours = np.divmod(np.arange(KINDS, dtype=np.int64), 5)
     turns = np.append(1 - 2 * up, 0)
     return {
-        "to_tally": turns * np.append((1 << 32) + 4 - 2 * neighbours, 0),
-        "to_site": (5 * turns).astype(np.int8),
-        "to_neighbours": turns.astype(np.int8),
+        "changes": turns * np.append((1 << 32) + 4 - 2 * neighbours, 0),
+        "turns": turns.astype(np.int8),
     }
 
 
@@ -74,9 +73,9 @@ class SingleFlips(Replica):
     def _flip(self, site: Scalar, accepted: Scalar) -> None:
         kind = _KINDS[site]
         row = jnp.where(accepted, kind, u8(KINDS))
-        turn = Buffer("to_neighbours")[row]
-        _TALLY.add(0, [Buffer("to_tally")[row]])
-        _KINDS[site] = kind + Buffer("to_site")[row].astype(u8)
+        turn = Buffer("turns")[row]
+        _TALLY.add(0, [Buffer("changes")[row]])
+        _KINDS[site] = kind + 5 * turn.astype(u8)
         if "neighbours" in self.tables:
             around = Buffer("neighbours").read(4 * lockstep.as_index(site), 4)
         else:
@@ -116,14 +115,13 @@ class SingleFlips(Replica):
             for other in range(1, KINDS) if self.width else ():
                 limit = jnp.where(kind == other, coarse[other], limit)
 
-            def break_tie(_: Scalar) -> Scalar:
+            def break_tie() -> None:
                 fine = word(aside(stream))[1] >> u32(32 - _FINE_BITS)
-                return ((luck.astype(u32) << u32(_FINE_BITS)) | fine) < LIMITS[kind]
+                self._flip(site, ((luck.astype(u32) << u32(_FINE_BITS)) | fine) < LIMITS[kind])
 
-            def offer() -> None:
-                self._flip(site, lockstep.when(luck == limit, break_tie, luck < limit))
-
-            lockstep.only_if(luck <= limit | always, offer, rare=True)
+            accepted = np.True_ if self.width else luck < limit
+            lockstep.only_if(luck < limit | always, lambda: self._flip(site, accepted), rare=True)
+            lockstep.only_if(luck == limit, break_tie, rare=True)
             return stream
 
         return abreast(jnp.minimum(state.wait, 4 * current().burst), attempt, state.own)
