@@ -12,6 +12,7 @@ from jaxsim.master.timing import timing
 from jaxsim.network.functions import Value
 
 _FIRST_STATES = 4000
+_MOST_ROUNDED = 100_000  # states. Beyond these, solving takes longer than compiling
 _SCOUTING_CALLS = 3000
 LONG = 1e9  # a time by which the mean field has shown its range
 
@@ -40,12 +41,11 @@ def around(problem: Problem, points: np.ndarray) -> np.ndarray:
     """Limits that hold these (species, n) points and Poisson noise about them."""
     low, high = points.min(1), points.max(1)
     free, unit = problem.frame.free, problem.process.unit
-    wide = _wide(problem)
     room = _FIRST_STATES ** (1 / max(len(free), 1))
     least = np.clip(room, 2, 24 / unit)
-    widths = 7 if wide < 3 else 4
+    widths, skew = (7, 8 / unit) if _wide(problem) < 3 else (4, 0)
     low = low - np.maximum(widths * np.sqrt(low / unit), least)
-    high = high + np.maximum(widths * np.sqrt(high / unit) + (wide < 3) * 8 / unit, least)
+    high = high + np.maximum(widths * np.sqrt(high / unit) + skew, least)
     low = np.where(low < high / 8, 0, low)
     is_small = problem.frame.ceiling <= 2 * room
     return problem.limits(
@@ -55,6 +55,16 @@ def around(problem: Problem, points: np.ndarray) -> np.ndarray:
 
 def hull(problem: Problem, *boxes: np.ndarray) -> np.ndarray:
     return problem.limits(np.min(boxes, 0)[0], np.max(boxes, 0)[1])
+
+
+def _rounded(problem: Problem, *boxes: np.ndarray) -> np.ndarray:
+    """Their hull, widened to round numbers, so that like problems share what is compiled."""
+    (low, high), free = hull(problem, *boxes), problem.frame.free
+    widths = high[free] - low[free] + 1
+    unit = np.ones(len(low))
+    if widths.prod() < _MOST_ROUNDED:
+        unit[free] = 2 ** np.clip(np.floor(np.log2(widths)) + 1 - 2 * _wide(problem), 0, 7)
+    return problem.limits(np.floor(low / unit) * unit, np.ceil(high / unit) * unit)
 
 
 def scouted(problem: Problem, t0: float, end: float) -> np.ndarray:
@@ -121,9 +131,7 @@ def grown(
     unless `eagerly` it is asked only if the first is far off.
     """
     settings, free = problem.settings, problem.frame.free
-    if settings.traced:
-        return attempt(problem.fixed_limits())
-    if problem.is_given[free].all():
+    if settings.traced or problem.is_given[free].all():
         return attempt(problem.fixed_limits())
     counts = problem.start.counts
     limits = around(problem, counts)
@@ -135,7 +143,7 @@ def grown(
         )
     if scout is not None and (eagerly or len(free) > 1):
         first, scout = around(problem, scout()), None
-    found = attempt(limits if first is None else hull(problem, limits, first))
+    found = attempt(_rounded(problem, limits, limits if first is None else first))
     budget = min(settings.tol, 0.01) / 2
     while True:
         leaks = np.asarray(found.leaks).reshape(-1, 2).T
@@ -150,7 +158,7 @@ def grown(
         if scout is not None and ours.sum() > 0.9:
             known, scout = [limits, around(problem, scout())], None
         try:
-            found = attempt(hull(problem, limits + by, *known))
+            found = attempt(_rounded(problem, limits + by, *known))
         except TooLarge:
             if ours.sum() > 1e-4:
                 raise

@@ -47,7 +47,8 @@ class Projection:
     boundary: str
 
     def __repr__(self) -> str:
-        return f"{self.equation} equation, tol={self.tol:g}, {self.boundary}"
+        walls = ", reflecting" if self.boundary == "reflecting" else ""
+        return f"{self.equation} equation, tol={self.tol:g}{walls}"
 
 
 def tallied(index: Value, weights: Value, size: int) -> Value:
