@@ -106,6 +106,13 @@ def _columns(network: Network, given: Mapping[str, Any] | None, argument: str) -
     return columns
 
 
+def _one_row(numbers: Value) -> Value:
+    return _traced_row(numbers) if is_traced(numbers) else numbers[None, None]
+
+
+_traced_row = jax.jit(lambda numbers: numbers[None, None])  # far quicker under an eager jax.grad
+
+
 def make_grid(
     network: Network,
     sweep: Mapping[str, Any] | None,
@@ -114,7 +121,7 @@ def make_grid(
 ) -> Grid:
     axes, own = _columns(network, sweep, "sweep"), _columns(network, per_chain, "per_chain")
     if not axes and not own:
-        return Grid({}, network.values[None, None], network.amounts[None, None])
+        return Grid({}, _one_row(network.values), _one_row(network.amounts))
     for name, column in own.items():
         if name in axes:
             raise ModelError(f"{name!r} is in both sweep= and per_chain=.")

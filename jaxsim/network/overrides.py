@@ -44,12 +44,17 @@ def named(mapping: Mapping[str, Any] | None, argument: str) -> Mapping[str, Any]
     return mapping
 
 
+@jax.jit  # an eager jax.grad takes 1 ms over each operation that it meets outside jit
+def _placed(vector: Value, places: np.ndarray, values: list[Value]) -> Value:
+    return vector.at[places].set(jnp.array(values, float))
+
+
 def with_entries(vector: Value, entries: Mapping[int, Value]) -> Value:
     if not entries:
         return vector
     places, values = np.array(list(entries)), list(entries.values())
     if is_traced(vector, values):
-        return jnp.asarray(vector).at[places].set(jnp.array(values, float))
+        return _placed(vector, places, values)
     vector = np.array(vector)
     vector[places] = values
     vector.flags.writeable = False
@@ -122,7 +127,8 @@ def _as_scalar(name: str, value: Any) -> Value:
             f"The value of {name!r} is a function. Write a formula in t in the reaction, as in "
             "'0 -> A @ k*(1 + sin(t))', or use js.Steps or js.Interpolated."
         )
-    number = as_floats(value, f"The value of {name!r}")
+    is_tracer = isinstance(value, jax.core.Tracer)  # `_placed` makes floats of those all at once
+    number = value if is_tracer else as_floats(value, f"The value of {name!r}")
     if number.ndim:
         raise ModelError(
             f"The initial amount of {name!r} must be one number. "

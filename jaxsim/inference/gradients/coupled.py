@@ -6,15 +6,18 @@ its rate. Each copy has its exact law, and they stay together as long as they ca
 
 import dataclasses
 import functools
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxsim.ensemble.readout import Column
 from jaxsim.errors import ModelError
-from jaxsim.inference.gradients.copies import Borrowed, is_python
-from jaxsim.inference.gradients.knobs import Arrays
+from jaxsim.inference.gradients.embedding import Borrowed, is_python
+from jaxsim.inference.gradients.parameters import Arrays, Parameter, first_slopes
+from jaxsim.inference.gradients.runner import Runner, kept_for
 from jaxsim.lockstep import select, when
 from jaxsim.methods import Direct
 from jaxsim.methods.firing import Chosen, fire, index_of
@@ -22,12 +25,14 @@ from jaxsim.methods.kinetics import Kinetics
 from jaxsim.methods.method import Proposal
 from jaxsim.methods.system import Position, System
 from jaxsim.methods.tables import whole_law
+from jaxsim.network import Network
 from jaxsim.network.expression import ZERO, Expression, Symbol, call, substitute
 from jaxsim.network.functions import Value, array_module, evaluate
+from jaxsim.network.inputs import is_traced
 from jaxsim.network.reaction import Step
 from jaxsim.network.structure import Structure
 
-MARK = "'"  # ends the second copy's names
+_MARK = "'"  # ends the second copy's names
 
 
 def _shares(a: Expression, b: Expression) -> list[Expression]:
@@ -43,12 +48,12 @@ class _PythonShare:
     share: int
 
     def __call__(self, x: Mapping[str, Value], p: Mapping[str, Value], t: Value) -> Value:
-        rates = {mark: Borrowed(self.structure, self.index, mark)(x, p, t) for mark in ("", MARK)}
-        return evaluate(_shares(Symbol(""), Symbol(MARK))[self.share], rates.__getitem__, t)
+        rates = {mark: Borrowed(self.structure, self.index, mark)(x, p, t) for mark in ("", _MARK)}
+        return evaluate(_shares(Symbol(""), Symbol(_MARK))[self.share], rates.__getitem__, t)
 
 
 def _doubled_structure(structure: Structure) -> Structure:
-    renamed = {name: name + MARK for name in structure.names}
+    renamed = {name: name + _MARK for name in structure.names}
     symbols = {name: Symbol(other) for name, other in renamed.items()}
     marked = functools.partial(substitute, meanings=symbols)
 
@@ -83,24 +88,24 @@ def _doubled_structure(structure: Structure) -> Structure:
 
 
 def _twice(names: tuple[str, ...]) -> tuple[str, ...]:
-    return (*names, *(name + MARK for name in names))
+    return (*names, *(name + _MARK for name in names))
 
 
 @functools.lru_cache(maxsize=64)
-def doubled(system: System) -> System:
+def _doubled(system: System) -> System:
     structure = _doubled_structure(system.structure)
     return dataclasses.replace(
         system,
         structure=structure,
         stepped=_twice(system.stepped),
         smooth=_twice(system.smooth),
-        trees=(*system.trees, *(own._replace(name=own.name + MARK) for own in system.trees)),
+        trees=(*system.trees, *(own._replace(name=own.name + _MARK) for own in system.trees)),
         tabled=Direct().is_tabled(structure),
     )
 
 
-def doubled_inputs(system: System, first: Arrays, second: Arrays) -> Arrays:
-    """The inputs of `doubled(system)`, from those of its two copies."""
+def _doubled_inputs(system: System, first: Arrays, second: Arrays) -> Arrays:
+    """The inputs of `_doubled(system)`, from those of its two copies."""
     if "resumed.pending" in first and first["resumed.pending"].shape[-1] > 1:
         raise ModelError(
             "The coupled estimator cannot go on from a run with delayed reactions under way. "
@@ -128,8 +133,8 @@ def doubled_inputs(system: System, first: Arrays, second: Arrays) -> Arrays:
 
 
 @dataclasses.dataclass(frozen=True)
-class Paired(Direct):
-    """For `doubled(system)`: the second copy repeats a shared firing, with the same draws."""
+class _Paired(Direct):
+    """For `_doubled(system)`: the second copy repeats a shared firing, with the same draws."""
 
     def propose(self, kinetics: Kinetics, position: Position) -> Proposal:
         return super().propose(kinetics, position)._replace(note=position.firings)
@@ -150,3 +155,56 @@ class Paired(Direct):
         return when(
             shared, lambda own: commit(kinetics, own, proposal._replace(reaction=twin)), moved
         )
+
+
+def _steps(runner: Runner, parameter: Parameter, value: Value) -> Value:
+    step, xp = runner.step, array_module(value)
+    if isinstance(step, tuple) and parameter.name in dict(step):
+        return np.full(value.shape, float(dict(step)[parameter.name]))
+    # Bias goes as the step squared and variance as its inverse, so this keeps their ratio.
+    relative = step if isinstance(step, float) else 0.05 * runner.launcher.n**-0.2
+    # Entries of both signs are weights, not rates: a small one needs no small step.
+    typical = xp.sqrt((value**2).mean(-1, keepdims=True)) * (value < 0).any(-1, keepdims=True)
+    size = xp.maximum(abs(value), typical)
+    return relative * xp.where(size == 0, 1.0, size)
+
+
+def differences(
+    runner: Runner,
+    network: Network,
+    inputs: Arrays,
+    parameter: Parameter,
+    reduce: Callable[..., Any],
+) -> Any:
+    """`reduce(index, low paths, high paths, gap)` for each of a parameter's numbers, stacked.
+
+    The gap is (points, chains), and NaN for a pair that has failed.
+    """
+    system, columns, value = runner.system, runner.columns, parameter.of(inputs)
+    marked = [Column(own.name + _MARK, own.source + _MARK, own.extreme) for own in columns]
+    observer = kept_for(_doubled(system), (*columns, *marked), None)
+    steps, index = _steps(runner, parameter, value), system.structure.param_index
+    slopes = first_slopes(network, inputs, parameter, runner.varied)
+    slopes[parameter.name] = np.float64(1)
+    numbers = inputs[parameter.buffer]
+    places = np.arange(numbers.shape[-1])
+
+    def one(entry: Value) -> Any:
+        xp = array_module(entry, value)
+        step, own = (xp.asarray(x)[..., entry, None] for x in (steps, value))
+        # One side only, where the other would take a rate below 0.
+        below = xp.where((own >= 0) & (own < step), 0.0, step)
+        direction: Value = places == parameter.start + entry
+        if parameter.buffer == "values":
+            direction = sum((places == index[name]) * by[..., None] for name, by in slopes.items())
+        pair = (inputs | {parameter.buffer: numbers + by * direction} for by in (-below, step))
+        paths, sound, *_ = runner.sample(_Paired(), observer, _doubled_inputs(system, *pair))
+        low, high = ({c.name: paths[c.name + mark] for c in columns} for mark in ("", _MARK))
+        gap = array_module(sound, step).where(sound, (step + below)[..., 0], np.nan)
+        return reduce(entry, low, high, gap)
+
+    if is_traced(inputs):
+        return jax.lax.map(one, np.arange(parameter.size))
+    return jax.tree.map(
+        lambda *rows: array_module(*rows).stack(rows), *map(one, range(parameter.size))
+    )

@@ -11,11 +11,12 @@ from jax.custom_derivatives import SymbolicZero
 
 from jaxsim.ensemble.study import Options, Study
 from jaxsim.errors import ModelError, abridge
-from jaxsim.inference.gradients import obstacles
-from jaxsim.inference.gradients.differences import differences
-from jaxsim.inference.gradients.experiment import Experiment, Sample, study_for
-from jaxsim.inference.gradients.knobs import Arrays, Knob
+from jaxsim.inference.gradients import refusals
+from jaxsim.inference.gradients.coupled import differences
+from jaxsim.inference.gradients.flows import law_flows
+from jaxsim.inference.gradients.parameters import Arrays, Parameter
 from jaxsim.inference.gradients.path_function import PathFunction, traced
+from jaxsim.inference.gradients.runner import Runner, Sample, study_for
 from jaxsim.lockstep.unstable import is_tracing
 from jaxsim.master.starts import unseen
 from jaxsim.network import Network
@@ -67,13 +68,13 @@ def expect(
     """
     study = study_for(net, times, options, "js.expect")
     function, captured = traced(f, study)
-    experiment = Experiment.of(study, function.columns, estimator, step, _OTHERWISE)
+    runner = Runner.of(study, function.columns, estimator, step, _OTHERWISE)
     if is_tracing():
-        obstacles.law_flows(experiment.system)  # refuses a traced value that would be missed
+        law_flows(runner.system)  # refuses a traced value that would be missed
     initial = options.get("initial")
     given = [options.get("params"), initial, options.get("sweep"), options.get("per_chain")]
     numbers = _Numbers(
-        study.inputs(experiment.system),
+        study.inputs(runner.system),
         captured,
         _log_chance(study),
         study.network,
@@ -85,8 +86,7 @@ def expect(
         (net.values, net.amounts),
         study.final and study.final.amounts,
     )
-    means = (_mean if is_traced(numbers) else _mean.fun)(experiment, function, numbers)
-    return jax.tree.map(lambda x: x.reshape((*study.grid.shape, *x.shape[1:])), means)
+    return (_mean if is_traced(numbers) else _mean.fun)(runner, function, numbers)
 
 
 def _log_chance(study: Study) -> Value:
@@ -96,22 +96,26 @@ def _log_chance(study: Study) -> Value:
     return jnp.log(drawn(weights[..., None], weights, study.key, chains)[..., 0])
 
 
-def _along(array: Value, like: Value) -> Value:
-    """With axes added at the end, to broadcast against `like`."""
-    return array.reshape(array.shape + (1,) * (like.ndim - array.ndim))
-
-
-@jax.jit
-def _averaged(values: Any, sound: Value) -> Any:
-    """Over the chains; NaN where one has failed."""
-    lost = jnp.where(sound.all(1), 1.0, np.nan)
-    return jax.tree.map(lambda x: x.mean(1) * _along(lost, x[:, 0]), values)
-
-
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1))
-def _mean(experiment: Experiment, function: PathFunction, numbers: _Numbers) -> Any:
-    paths, sound, *_ = experiment.plain(numbers.inputs)
-    return _averaged(function.each(paths, numbers.captured, sound.shape), sound)
+def _mean(runner: Runner, function: PathFunction, numbers: _Numbers) -> Any:
+    paths, sound, *_ = runner.plain(numbers.inputs)
+    return _averaged(runner.shape, function.each(paths, numbers.captured, sound.shape), sound)
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _averaged(shape: tuple[int, ...], values: Any, sound: Value) -> Any:
+    """Over the chains at each point of a sweep; NaN where one has failed."""
+    lost = jnp.where(sound.all(1), 1.0, np.nan)
+
+    def mean(each: Value) -> Value:
+        return _scaled(lost, each.reshape(*sound.shape, -1).mean(1)).reshape(shape + each.shape[1:])
+
+    return jax.tree.map(mean, values)
+
+
+def _scaled(factors: Value, array: Value) -> Value:
+    """Their product, with the factors along the array's first axes."""
+    return factors.reshape(factors.shape + (1,) * (array.ndim - factors.ndim)) * array
 
 
 def _moves(tangent: Any) -> bool:
@@ -119,7 +123,7 @@ def _moves(tangent: Any) -> bool:
     return any(type(x) is not SymbolicZero and x.dtype != jax.dtypes.float0 for x in leaves)
 
 
-def _differentiated(experiment: Experiment, network: Network, tangents: _Numbers) -> list[str]:
+def _differentiated(runner: Runner, network: Network, tangents: _Numbers) -> list[str]:
     """The parameters that have tangents. Anything else that has one is refused."""
     structure, extras = network.structure, tangents.network.extras
     if _moves([tangents.inputs["times"], tangents.inputs["span"]]):
@@ -136,7 +140,7 @@ def _differentiated(experiment: Experiment, network: Network, tangents: _Numbers
     for name, tangent in extras.items():
         if isinstance(tangent, Input) and _moves(tangent.times):
             remedy = "Differentiate its values alone, or write where(t < tau, ...) for 'coupled'."
-            obstacles.refuse(name, "has times among its numbers", experiment.estimator, remedy)
+            refusals.refuse(name, "has times among its numbers", runner.estimator, remedy)
     if values:
         named |= set(structure.params) - tangents.given.keys() - dict(network.assigned).keys()
     return [
@@ -162,75 +166,98 @@ def _only_once(array: Value) -> Value:
 
 @functools.partial(_mean.defjvp, symbolic_zeros=True)
 def _mean_and_slope(
-    experiment: Experiment, function: PathFunction, primals: tuple, tangents: tuple
+    runner: Runner, function: PathFunction, primals: tuple, tangents: tuple
 ) -> tuple[Any, Any]:
     (numbers,), (moved,) = primals, tangents
     numbers = numbers._replace(inputs=jax.tree.map(_only_once, numbers.inputs))
-    knobs = experiment.knobs(numbers.network, _differentiated(experiment, numbers.network, moved))
-    log_slope = moved.log_chance if _moves(moved.log_chance) else None
-    path_slopes: Arrays = {}
-    if knobs and experiment.estimator != "coupled":
-        if experiment.estimator == "pathwise":
-            function.check_smooth(numbers.captured)
-        sample, slopes, score = experiment.tracked(numbers.network, numbers.inputs, knobs)
-        along = _side_by_side([knob.of(moved.inputs) for knob in knobs])
-        path_slopes = {name: (x * along[:, :, None]).sum(-1) for name, x in slopes.items()}
-        log_slope = (score * along).sum(-1) + (0.0 if log_slope is None else log_slope)
+    parameters = runner.parameters(numbers.network, _differentiated(runner, numbers.network, moved))
+    tracked = () if runner.estimator == "coupled" else parameters
+    along = {own.buffer: moved.inputs[own.buffer] for own in tracked}
+    if tracked and runner.estimator == "pathwise":
+        function.check_smooth(numbers.captured)
+    if tracked:
+        sample, slopes, score = runner.tracked(numbers.network, numbers.inputs, tracked)
     else:
-        sample = experiment.plain(numbers.inputs)
-    values, mean_slope = _through_f(function, sample, path_slopes, numbers.captured, moved.captured)
-    means = _averaged(values, sample.sound)
-    terms = [mean_slope]
-    if log_slope is not None:
-        terms.append(jax.tree.map(functools.partial(_covariance, log_slope), values, means))
-    for knob in knobs if experiment.estimator == "coupled" else ():
-        terms.append(_by_differences(experiment, function, numbers, knob, knob.of(moved.inputs)))
+        sample, slopes, score = runner.plain(numbers.inputs), {}, None
+    slopes = {name: _in_direction(tracked, along, x) for name, x in slopes.items()}
+    values, direct = _through_f(function, sample, slopes, numbers.captured, moved.captured)
+    start = moved.log_chance if _moves(moved.log_chance) else None
+    means, slope = _combined(
+        runner.shape, tracked, along, score, start, values, direct, sample.sound
+    )
+    for own in () if tracked else parameters:
+        more = _by_differences(runner, function, numbers, own, own.of(moved.inputs))
+        slope = jax.tree.map(lambda a, b: a + b.reshape(a.shape), slope, more)
     if _moves(moved.whole[1]):  # a gradient in the whole network is NaN in its counts
         never = jax.jvp(unseen, (numbers.whole[1],), (moved.whole[1],))[1]
-        terms.append(jax.tree.map(lambda x: jnp.broadcast_to(never, x.shape), means))
-    return means, jax.tree.map(lambda *parts: sum(parts[1:], parts[0]), *terms)
+        slope = jax.tree.map(lambda x: x + never, slope)
+    return means, slope
 
 
-@jax.jit
-def _side_by_side(parts: list[Value]) -> Value:
+@functools.partial(jax.jit, static_argnums=0)
+def _in_direction(parameters: tuple[Parameter, ...], tangents: Arrays, slopes: Value) -> Value:
+    """From slopes in each number, (points, chains, ..., numbers), that along the tangents."""
+    parts = [parameter.of(tangents) for parameter in parameters]
     lead = np.broadcast_shapes(*(part.shape[:2] for part in parts))
-    return jnp.concatenate([jnp.broadcast_to(x, (*lead, x.shape[2])) for x in parts], -1)
+    along = jnp.concatenate([jnp.broadcast_to(x, (*lead, x.shape[2])) for x in parts], -1)
+    return _scaled(along, jnp.moveaxis(slopes, -1, 2)).sum(2)
 
 
 def _through_f(
     function: PathFunction, sample: Sample, slopes: Arrays, captured: list[Value], moved: list[Any]
 ) -> tuple[Any, Any]:
-    """Each chain's f, and the part of the mean's tangent that `f` itself can show."""
+    """Each chain's f, and its tangent if its path has slopes or it closes over what moves."""
     places = [place for place, tangent in enumerate(moved) if _moves(tangent)]
 
-    def evaluated(paths: Arrays, own: list[Value]) -> tuple[Any, Any]:
+    def evaluated(paths: Arrays, own: list[Value]) -> Any:
         replaced = dict(zip(places, own, strict=True))
         closure = [replaced.get(*pair) for pair in enumerate(captured)]
-        values = function.each(sample.paths | paths, closure, sample.sound.shape)
-        return _averaged(values, sample.sound), values
+        return function.each(sample.paths | paths, closure, sample.sound.shape)
 
     primals = {name: sample.paths[name] for name in slopes}, [captured[k] for k in places]
-    _, slope, values = jax.jvp(evaluated, primals, (slopes, [moved[k] for k in places]), True)
-    return values, slope
+    if not (slopes or places):
+        return evaluated(*primals), None
+    return jax.jvp(evaluated, primals, (slopes, [moved[k] for k in places]))
 
 
-@jax.jit
-def _covariance(log_slope: Value, values: Value, mean: Value) -> Value:
-    """Each chain's baseline is the mean of all the others, which keeps the estimate unbiased."""
-    return jnp.einsum("pn,pn...->p...", log_slope, values - mean[:, None]) / (values.shape[1] - 1)
+# One function, since an eager jax.grad takes 1 ms over each operation that it meets outside jit.
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def _combined(
+    shape: tuple[int, ...],
+    parameters: tuple[Parameter, ...],
+    tangents: Arrays,
+    score: Value,
+    start: Value,
+    values: Any,
+    direct: Any,
+    sound: Value,
+) -> tuple[Any, Any]:
+    """The means, and their tangents: those of f itself, and its covariance with the score."""
+    scores = [_in_direction(parameters, tangents, score)] if parameters else []
+    scores += [] if start is None else [start]
+
+    def covarying(score: Value, each: Value) -> Value:
+        """Each chain's baseline is the mean of all the others, which leaves no bias."""
+        rows, n = each.reshape(*sound.shape, -1), sound.shape[1]
+        excess = (rows - rows.mean(1, keepdims=True)) * (n / (n - 1))
+        return _scaled(score, excess).reshape(each.shape)
+
+    terms = [jax.tree.map(functools.partial(covarying, own), values) for own in scores]
+    terms += [] if direct is None else [direct]
+    slopes = jax.tree.map(lambda x, *parts: sum(parts, jnp.zeros_like(x)), values, *terms)
+    return _averaged(shape, (values, slopes), sound)
 
 
 def _by_differences(
-    experiment: Experiment, function: PathFunction, numbers: _Numbers, knob: Knob, along: Value
+    runner: Runner, function: PathFunction, numbers: _Numbers, parameter: Parameter, along: Value
 ) -> Any:
     def quotients(_: Value, low: Arrays, high: Arrays, gap: Value) -> Any:
         def quotient(a: Value, b: Value) -> Value:
-            own = (b - a) / _along(gap, a)
+            own = _scaled(1 / gap, (b - a).reshape(*gap.shape, -1))
             return own if along.shape[1] > 1 else own.mean(1, keepdims=True)
 
         pair = (function.each(paths, numbers.captured, gap.shape) for paths in (low, high))
         return jax.tree.map(quotient, *pair)
 
-    slopes = differences(experiment, numbers.network, numbers.inputs, knob, quotients)
-    along = jnp.moveaxis(along, -1, 0)
-    return jax.tree.map(lambda x: (x * _along(along, x)).sum(0).mean(1), slopes)
+    slopes = differences(runner, numbers.network, numbers.inputs, parameter, quotients)
+    return jax.tree.map(lambda x: _scaled(jnp.moveaxis(along, -1, 0), x).sum(0).mean(1), slopes)

@@ -8,11 +8,10 @@ import numpy as np
 
 from jaxsim.ensemble.paths import Paths
 from jaxsim.ensemble.state import State
-from jaxsim.inference.gradients.tracker import Tracker
+from jaxsim.inference.gradients.tracker import Move, Tracker
 from jaxsim.lockstep import Chain, Output, Scalar
 from jaxsim.methods.direct import unrolled_cost
 from jaxsim.methods.method import Scratch
-from jaxsim.methods.system import Position, Setting
 from jaxsim.results.status import Status
 
 
@@ -59,19 +58,9 @@ class Kept(Paths):
     def view(self, state: State) -> Any:
         return super().view(state._replace(seen=state.seen.extremes))
 
-    def stepped(
-        self,
-        chain: Chain,
-        seen: _Seen,
-        before: Position,
-        after: Position,
-        setting: Setting,
-        reaction: Any,
-        go: Scalar,
-    ) -> _Seen:
-        step = before, after, setting, reaction, go
-        tracked = self.tracker.stepped(chain, seen.tracked, *step) if self.tracker else ()
-        return _Seen(super().stepped(chain, seen.extremes, *step), tracked)
+    def stepped(self, chain: Chain, seen: _Seen, *move: Any) -> _Seen:  # type: ignore[override]
+        tracked = self.tracker.stepped(chain, seen.tracked, Move(*move)) if self.tracker else ()
+        return _Seen(super().stepped(chain, seen.extremes, *move), tracked)
 
     def stopped(self, chain: Chain, before: State, after: State) -> _Seen:
         extremes, tracked = after.seen

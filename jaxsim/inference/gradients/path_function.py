@@ -1,6 +1,7 @@
 """A user's function of one path: what it reads, and its values for every chain."""
 
 import dataclasses
+import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -12,7 +13,7 @@ from jaxsim.ensemble.readout import Column, Readout, columns_for
 from jaxsim.ensemble.study import Study
 from jaxsim.errors import ModelError
 from jaxsim.inference.gradients.flows import flows, joined
-from jaxsim.inference.gradients.knobs import Arrays
+from jaxsim.inference.gradients.parameters import Arrays
 from jaxsim.inference.readings import Readings
 from jaxsim.lockstep.unstable import opened
 from jaxsim.network.functions import Value
@@ -38,12 +39,9 @@ class PathFunction:
     example: Arrays
 
     def each(self, paths: Mapping[str, Value], captured: Any, chains: tuple[int, ...]) -> Any:
-        """A pytree of arrays, each (points, chains, ...)."""
-
-        def one(path: Arrays, _: Value) -> Any:
-            return self.call(path, *captured)
-
-        return jax.vmap(jax.vmap(one))(dict(paths), np.empty((*chains, 0)))
+        """A pytree of arrays, each (points * chains, ...)."""
+        rows = {name: path.reshape(-1, path.shape[-1]) for name, path in paths.items()}
+        return jax.vmap(lambda path: self.call(path, *captured), axis_size=math.prod(chains))(rows)
 
     def check_smooth(self, captured: Any) -> None:
         closed = jax.make_jaxpr(lambda path: self.call(path, *captured))(self.example)
@@ -74,7 +72,7 @@ def traced(f: Any, study: Study) -> tuple[PathFunction, list[Value]]:
         return jax.tree.map(lambda leaf: jnp.asarray(leaf, float), result)
 
     try:
-        jax.eval_shape(lambda: value(note))
+        jax.make_jaxpr(lambda: value(note))()
         closed, shapes = jax.make_jaxpr(lambda path: value(path.__getitem__), return_shape=True)(
             example
         )

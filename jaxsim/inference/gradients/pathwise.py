@@ -13,10 +13,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxsim.ensemble.state import State
-from jaxsim.inference.gradients.copies import Borrowed, is_python
 from jaxsim.inference.gradients.derivatives import gradient
-from jaxsim.inference.gradients.obstacles import names_read, traced_flows
-from jaxsim.inference.gradients.tracker import BLIND, Tracker, Vector, burst_weight, exposure
+from jaxsim.inference.gradients.embedding import Borrowed, is_python
+from jaxsim.inference.gradients.flows import names_read, traced_flows
+from jaxsim.inference.gradients.tracker import BLIND, Move, Tracker, Vector, burst_weight, exposure
 from jaxsim.lockstep import Buffer, Chain, Scalar, for_range, when
 from jaxsim.methods import Langevin
 from jaxsim.methods.kinetics import Kinetics
@@ -119,7 +119,7 @@ class Pathwise(Tracker):
         def value(own: Any) -> Scalar:
             return function(own[0], self.nudged(setting, courses, own[1]))
 
-        found, (by_count, by_knob) = gradient(value, (counts, self.no_nudges()))
+        found, (by_count, by_parameter) = gradient(value, (counts, self.no_nudges()))
         plentiful = scarce = np.zeros(self.width)
         for i in (i for i, name in enumerate(self._species) if name in read):
             # A root of a count is infinitely steep at 0, which no whole molecule can resolve.
@@ -127,7 +127,7 @@ class Pathwise(Tracker):
             is_plentiful = PLENTIFUL[i] != 0
             plentiful = plentiful + jnp.where(is_plentiful, term, 0.0)
             scarce = scarce + jnp.where(is_plentiful, 0.0, term)
-        return _Change(found, jnp.concatenate(by_knob), plentiful, scarce)
+        return _Change(found, jnp.concatenate(by_parameter), plentiful, scarce)
 
     def _formula(self, chain: Chain, setting: Setting, point: Any, formula: Any) -> _Change:
         def value(counts: Any, setting: Setting) -> Scalar:
@@ -159,17 +159,8 @@ class Pathwise(Tracker):
                     moved[place] = moved[place] + by * extent
         return tuple(moved)
 
-    def stepped(
-        self,
-        chain: Chain,
-        tracked: _Tracked,
-        before: Position,
-        after: Position,
-        setting: Setting,
-        reaction: Any,
-        go: Scalar,
-    ) -> _Tracked:
-        system, setting = self.system, self.setting_of(setting)
+    def stepped(self, chain: Chain, tracked: _Tracked, move: Move) -> _Tracked:
+        system, setting, (before, after) = self.system, self.setting_of(move.setting), move[:2]
         old, new = tuple(_BEFORE.read(0, system.species_count)), self.counts_of(after)
         firings = [b - a for a, b in zip(old, new, strict=True)][len(self._species) :]
         leaps = [LEAPS[j] != 0 for j in range(system.reaction_count)]

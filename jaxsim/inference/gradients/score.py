@@ -18,7 +18,7 @@ import numpy as np
 
 from jaxsim.ensemble.state import State
 from jaxsim.inference.gradients.derivatives import pullback
-from jaxsim.inference.gradients.tracker import BLIND, Tracker, Vector, burst_weight, exposure
+from jaxsim.inference.gradients.tracker import BLIND, Move, Tracker, Vector, burst_weight, exposure
 from jaxsim.lockstep import Chain, Scalar, when
 from jaxsim.lockstep.elementary import multiply_add
 from jaxsim.lockstep.random import Stream, scrambled, uniform
@@ -31,7 +31,7 @@ _GOLDEN = (math.sqrt(5) - 1) / 2
 
 
 class _Plan(NamedTuple):
-    """The parts of a model that the knobs reach."""
+    """The parts of a model that the parameters reach."""
 
     tallied: list[list[int]]  # mass action whose constant holds until the next stop, by constant
     steady: list[int]  # other reactions that do not read the time
@@ -62,8 +62,9 @@ class _Firing:
     def __init__(self, reaction: Chosen | Scalar, go: Scalar, count: int) -> None:
         if not isinstance(reaction, Chosen):
             reaction = Chosen(tuple(reaction > j for j in range(count - 1)))
-        self.masks, self.go, any_fired = reaction.masks, go, jnp.where(go, 1.0, 0.0)
-        self.reached = [any_fired, *(jnp.where(mask, any_fired, 0.0) for mask in self.masks), 0.0]
+        any_fired = jnp.where(go, 1.0, 0.0)
+        later = (jnp.where(mask, any_fired, 0.0) for mask in reaction.masks)
+        self.reached = [any_fired, *later, 0.0]  # for each: 1 if it or a later one has fired
 
     def of(self, reactions: list[int]) -> Scalar:
         """1 if it is one of these, else 0."""
@@ -86,9 +87,9 @@ class Score(Tracker):
         view, blank = self.view, self.blank_setting()
         zero, steps = np.float64(0), view.structure.reactions
         counts = (zero,) * view.species_count
-        courses = {knob.name: np.arange(knob.size) * 1.0 for knob in self.knobs}
+        courses = {parameter.name: np.arange(parameter.size) * 1.0 for parameter in self.parameters}
         nudged = reads(lambda by, at: self.nudged(at, courses, by), self.no_nudges(), blank)
-        moving = {leaf for leaf, knobs in enumerate(nudged) if knobs}
+        moving = {leaf for leaf, parameters in enumerate(nudged) if parameters}
         bursts = [(j, *burst) for j in view.bursting for burst in steps[j].bursts]
 
         def everything(setting: Setting, counts: Any, t: Scalar) -> list[Scalar]:
@@ -154,8 +155,10 @@ class Score(Tracker):
         values, back = pullback(of_leaves, self._leaves(setting), hot=True)
         return sums._replace(leaves=jax.tree.map(jnp.add, sums.leaves, back(weigh(values))))
 
-    def _waited(self, tracked: _Tracked, standing: Any, until: Scalar, firing: Any) -> _Sums:
-        """The sums after a wait, which ends in a `_Firing` or, given None, in nothing."""
+    def _waited(
+        self, tracked: _Tracked, standing: Any, until: Scalar, firing: _Firing | None
+    ) -> _Sums:
+        """The sums after a wait, which ends in a firing or, given None, in nothing."""
         plan, (counts, setting, since) = self._plan, standing
         less = jnp.where(since < until, since - until, 0.0)  # the wait, negated
         every = self._rates(range(self.view.reaction_count), counts, until, setting)
@@ -184,20 +187,11 @@ class Score(Tracker):
             sums = self._added(sums, setting, sampled, lambda own: [exposure(a, less) for a in own])
         return sums
 
-    def stepped(
-        self,
-        chain: Chain,
-        tracked: _Tracked,
-        before: Position,
-        after: Position,
-        setting: Setting,
-        reaction: Any,
-        go: Scalar,
-    ) -> _Tracked:
-        firing = _Firing(reaction, go, self.view.reaction_count)
+    def stepped(self, chain: Chain, tracked: _Tracked, move: Move) -> _Tracked:
+        firing = _Firing(move.reaction, move.fired, self.view.reaction_count)
         structure, bursts = self.view.structure, self._plan.bursts
-        old, setting, _ = standing = self._standing(tracked, before, setting)
-        new = self.counts_of(after)
+        old, setting, _ = standing = self._standing(tracked, move.before, move.setting)
+        new, now = self.counts_of(move.after), move.after.now
 
         def weigh(means: list[Scalar]) -> list[Scalar]:
             weights = []
@@ -207,14 +201,14 @@ class Score(Tracker):
                 weights.append(jnp.where(firing.of([j]) > 0, burst_weight(size, mean), 0.0))
             return weights
 
-        sums = self._waited(tracked, standing, after.now, firing)
+        sums = self._waited(tracked, standing, now, firing)
         if bursts:
-            means = functools.partial(self._means, bursts, old, after.now)
+            means = functools.partial(self._means, bursts, old, now)
             sums = self._added(sums, setting, means, weigh)
         fraction = tracked.fraction
         if fraction is not None:
             turn = jnp.where(fraction < 1 - _GOLDEN, _GOLDEN, _GOLDEN - 1)
-            fraction = jnp.where(after.now > before.now, fraction + turn, fraction)
+            fraction = jnp.where(now > move.before.now, fraction + turn, fraction)
         return _Tracked(tracked.total, sums, fraction, tracked.held and (new, setting))
 
     def _total(self, chain: Chain, tracked: _Tracked, state: State, until: Scalar) -> Vector:

@@ -13,11 +13,11 @@ from jaxsim.ensemble.readout import columns_for
 from jaxsim.ensemble.starts import Starts
 from jaxsim.ensemble.study import Options, Study
 from jaxsim.errors import ModelError
-from jaxsim.inference.gradients.differences import differences
-from jaxsim.inference.gradients.experiment import Experiment, study_for
-from jaxsim.inference.gradients.knobs import Arrays, Knob, shifted
+from jaxsim.inference.gradients.coupled import differences
 from jaxsim.inference.gradients.observers import Summed
+from jaxsim.inference.gradients.parameters import Arrays, Parameter, shifted
 from jaxsim.inference.gradients.result import Sensitivity
+from jaxsim.inference.gradients.runner import Runner, study_for
 from jaxsim.inference.gradients.tracker import is_blind
 from jaxsim.master import Stationary
 from jaxsim.network import Network
@@ -54,13 +54,13 @@ def sensitivity(
         raise ModelError(
             f"js.sensitivity takes the name of one species or observable, not {name!r}."
         )
-    experiment = Experiment.of(study, columns_for(study.network, name), estimator, step, _OTHERWISE)
-    knobs = experiment.knobs(study.network, _chosen(study.network, wrt))
+    runner = Runner.of(study, columns_for(study.network, name), estimator, step, _OTHERWISE)
+    parameters = runner.parameters(study.network, _chosen(study.network, wrt))
     first_score = None
     if isinstance(start := options.get("initial"), Stationary):
-        study, first_score = _started(study, start, knobs)
-    estimate = _coupled if experiment.estimator == "coupled" else _tracked
-    *found, engine = estimate(study, experiment, knobs, first_score)
+        study, first_score = _started(study, start, parameters)
+    estimate = _coupled if runner.estimator == "coupled" else _tracked
+    *found, engine = estimate(study, runner, parameters, first_score)
     mean, slopes, errors = (x.reshape((*study.grid.shape, *x.shape[1:])) for x in found)
     return Sensitivity(
         times=study.times,
@@ -69,9 +69,9 @@ def sensitivity(
         errors=errors,
         origin=study.origin(engine),
         name=name,
-        parameters=tuple(knob.name for knob in knobs),
-        sizes=tuple(knob.size for knob in knobs),
-        estimator=experiment.estimator,
+        parameters=tuple(parameter.name for parameter in parameters),
+        sizes=tuple(parameter.size for parameter in parameters),
+        estimator=runner.estimator,
         n=study.n,
     )
 
@@ -95,7 +95,9 @@ def _chosen(network: Network, wrt: Any) -> list[str]:
     return names
 
 
-def _started(study: Study, start: Stationary, knobs: tuple[Knob, ...]) -> tuple[Study, Value]:
+def _started(
+    study: Study, start: Stationary, parameters: tuple[Parameter, ...]
+) -> tuple[Study, Value]:
     """The study with new draws from the stationary law, and the score of each."""
     network, grid, law = study.network, study.grid, study.drawn_from
     assert law is not None
@@ -105,19 +107,23 @@ def _started(study: Study, start: Stationary, knobs: tuple[Knob, ...]) -> tuple[
 
     def weights(nudges: list[Value]) -> tuple[Value, Starts]:
         params, axes = {}, dict(grid.axes)
-        for knob, nudge in zip(knobs, nudges, strict=True):
-            value = network.params[knob.name]
-            if knob.name in axes:
-                axes[knob.name] = axes[knob.name] + nudge[0]
+        for parameter, nudge in zip(parameters, nudges, strict=True):
+            value = network.params[parameter.name]
+            if parameter.name in axes:
+                axes[parameter.name] = axes[parameter.name] + nudge[0]
             elif isinstance(value, Input):
-                params[knob.name] = value.tree_unflatten(None, (value.times, value.values + nudge))
+                params[parameter.name] = value.tree_unflatten(
+                    None, (value.times, value.values + nudge)
+                )
             else:
-                params[knob.name] = shifted(value, nudge)
+                params[parameter.name] = shifted(value, nudge)
         nudged = network.replace(params), start, grid._replace(axes=axes)
         found = Starts.of(*nudged, study.per_chain, study.t0)
         return jnp.log(found.weights), found
 
-    slopes, law = jax.jacfwd(weights, has_aux=True)([np.zeros(knob.size) for knob in knobs])
+    slopes, law = jax.jacfwd(weights, has_aux=True)(
+        [np.zeros(parameter.size) for parameter in parameters]
+    )
     chains = study.first_chain + np.arange(study.n)
     grid = grid._replace(amounts=law.amounts(study.key, study.first_chain, study.n))
     score = drawn(jnp.concatenate(slopes, -1), law.weights, study.key, chains)
@@ -125,24 +131,24 @@ def _started(study: Study, start: Stationary, knobs: tuple[Knob, ...]) -> tuple[
 
 
 def _tracked(
-    study: Study, experiment: Experiment, knobs: tuple[Knob, ...], first_score: Value
+    study: Study, runner: Runner, parameters: tuple[Parameter, ...], first_score: Value
 ) -> tuple[Value, Value, Value, str]:
     network, n = study.network, study.n
-    method, kept, inputs = experiment.tracking(network, study.inputs(experiment.system), knobs)
+    method, kept, inputs = runner.tracking(network, study.inputs(runner.system), parameters)
     assert kept.tracker
     # Sums about the starting value do not cancel, however large the counts are.
     first = (study.grid.amounts[:, 0].T, study.grid.values[:, 0].T, network.extras, study.t0)
-    centre = Scope(network.structure, *first)[experiment.columns[0].source] * np.ones(study.points)
+    centre = Scope(network.structure, *first)[runner.columns[0].source] * np.ones(study.points)
     centre = array_module(centre).nan_to_num(centre, posinf=0.0, neginf=0.0)[:, None]
     inputs["centre"] = centre[..., None]
     if first_score is not None:
         inputs["first_score"] = first_score
     observer = Summed(kept.readout, kept.dtypes, kept.tracker, first_score is not None)
-    arrays, engine = experiment.run(method, observer, inputs)
+    arrays, engine = runner.run(method, observer, inputs)
     sums = arrays["sums"] if is_traced(arrays) else np.asarray(arrays["sums"])
     sums, xp = sums.reshape(study.points, study.times.shape[-1], -1), array_module(sums)
     blind = is_blind(sums[..., 2:].reshape(*sums.shape[:2], 5, -1)[:, :, 1]).any((0, 1))
-    means = experiment.unless_blind(knobs, blind, sums) / xp.where(sums[..., :1] == n, n, np.nan)
+    means = runner.unless_blind(parameters, blind, sums) / xp.where(sums[..., :1] == n, n, np.nan)
     x, (z, s, zz, zs, ss) = means[..., 1:2], xp.split(means[..., 2:], 5, -1)
     slopes = z - x * s
     variance = xp.maximum(zz - 2 * x * zs + x * x * ss - slopes**2, 0.0)
@@ -154,10 +160,10 @@ def _tracked(
 
 
 def _coupled(
-    study: Study, experiment: Experiment, knobs: tuple[Knob, ...], first_score: Value
+    study: Study, runner: Runner, parameters: tuple[Parameter, ...], first_score: Value
 ) -> tuple[Value, Value, Value, str]:
-    inputs, name = study.inputs(experiment.system), experiment.columns[0].name
-    plain = experiment.plain(inputs)
+    inputs, name = study.inputs(runner.system), runner.columns[0].name
+    plain = runner.plain(inputs)
     xp = array_module(plain.sound)
     mean = xp.where(plain.sound.all(1)[:, None], plain.paths[name].mean(1), np.nan)
     slopes: list[Value] = []
@@ -169,9 +175,9 @@ def _coupled(
             each += (low[name] - mean[:, None]) * first_score[..., first + entry, None]
         return each.mean(1), each.std(1, ddof=1) / study.n**0.5
 
-    for knob in knobs:
+    for parameter in parameters:
         reduce = functools.partial(moments, sum(len(own) for own in slopes))
-        found = differences(experiment, study.network, inputs, knob, reduce)
+        found = differences(runner, study.network, inputs, parameter, reduce)
         slopes.append(found[0])
         errors.append(found[1])
     stacked = (xp.moveaxis(xp.concatenate(own), 0, -1) for own in (slopes, errors))

@@ -15,14 +15,14 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxsim.ensemble.state import State
-from jaxsim.inference.gradients.copies import is_python
 from jaxsim.inference.gradients.derivatives import pullback
-from jaxsim.inference.gradients.obstacles import names_read
-from jaxsim.inference.gradients.tracker import BLIND, Tracker, Vector
+from jaxsim.inference.gradients.embedding import is_python
+from jaxsim.inference.gradients.flows import names_read
+from jaxsim.inference.gradients.tracker import BLIND, Move, Tracker, Vector
 from jaxsim.lockstep import Buffer, Chain, Scalar, as_index, for_range, only_if, when
 from jaxsim.methods.laws import plain_constant
 from jaxsim.methods.method import Scratch
-from jaxsim.methods.system import NUMBERS, Position, Setting, System, for_each_entry
+from jaxsim.methods.system import NUMBERS, Setting, System, for_each_entry
 from jaxsim.methods.tables import sparse_rows
 from jaxsim.network.expression import Expression, Symbol
 from jaxsim.network.reaction import Step
@@ -115,22 +115,13 @@ class TabledScore(Tracker):
     def start(self) -> _Tracked:
         return _Tracked(np.zeros(self.width), self.blank_setting())
 
-    def stepped(
-        self,
-        chain: Chain,
-        tracked: _Tracked,
-        before: Position,
-        after: Position,
-        setting: Setting,
-        reaction: Any,
-        go: Scalar,
-    ) -> _Tracked:
+    def stepped(self, chain: Chain, tracked: _Tracked, move: Move) -> _Tracked:
         def take_note() -> None:
-            _GROUPS.add(3 * as_index(Buffer("score.member")[reaction]), [1.0])
-            elapsed = after.now - setting.since
-            for_each_entry("changes", reaction, lambda i, *_: _update(i, NUMBERS[i], elapsed))
+            _GROUPS.add(3 * as_index(Buffer("score.member")[move.reaction]), [1.0])
+            t = move.after.now - move.setting.since
+            for_each_entry("changes", move.reaction, lambda i, *_: _update(i, NUMBERS[i], t))
 
-        only_if(go, take_note)
+        only_if(move.fired, take_note)
         return tracked
 
     def _total(self, chain: Chain, tracked: _Tracked, until: Scalar) -> Vector:

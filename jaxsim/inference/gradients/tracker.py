@@ -5,15 +5,15 @@ import dataclasses
 import functools
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 
 from jaxsim.ensemble.state import State
 from jaxsim.inference.gradients.derivatives import gradient
-from jaxsim.inference.gradients.knobs import Knob, shifted
-from jaxsim.inference.gradients.obstacles import names_read
+from jaxsim.inference.gradients.flows import names_read
+from jaxsim.inference.gradients.parameters import Parameter, shifted
 from jaxsim.lockstep import Chain, Scalar
 from jaxsim.methods.kinetics import Kinetics
 from jaxsim.methods.method import Scratch
@@ -41,6 +41,16 @@ def burst_weight(size: Scalar, mean: Scalar) -> Scalar:
     return jnp.where(mean == 0, BLIND, (size - mean) / (mean * (1 + mean)))
 
 
+class Move(NamedTuple):
+    """A firing or a step, as `Observer.stepped` is told of it."""
+
+    before: Position
+    after: Position
+    setting: Setting
+    reaction: Any
+    fired: Scalar
+
+
 @dataclasses.dataclass(frozen=True)
 class Tracker(abc.ABC):
     """The derivative of a chain's law has two parts: a score, and slopes of its saved values.
@@ -49,7 +59,7 @@ class Tracker(abc.ABC):
     """
 
     system: System
-    knobs: tuple[Knob, ...]
+    parameters: tuple[Parameter, ...]
 
     @functools.cached_property
     def view(self) -> System:
@@ -57,11 +67,13 @@ class Tracker(abc.ABC):
 
     @property
     def width(self) -> int:
-        return sum(knob.size for knob in self.knobs)
+        return sum(parameter.size for parameter in self.parameters)
 
     @property
     def moving(self) -> set[str]:
-        return {name for knob in self.knobs for name in (knob.name, *knob.followers)}
+        return {
+            name for parameter in self.parameters for name in (parameter.name, *parameter.followers)
+        }
 
     @property
     def tables(self) -> dict[str, np.ndarray]:
@@ -75,16 +87,7 @@ class Tracker(abc.ABC):
     def start(self) -> Any: ...
 
     @abc.abstractmethod
-    def stepped(
-        self,
-        chain: Chain,
-        tracked: Any,
-        before: Position,
-        after: Position,
-        setting: Setting,
-        reaction: Any,
-        go: Scalar,
-    ) -> Any: ...
+    def stepped(self, chain: Chain, tracked: Any, move: Move) -> Any: ...
 
     @abc.abstractmethod
     def stopped(self, chain: Chain, tracked: Any, before: State, after: State) -> Any: ...
@@ -144,31 +147,40 @@ class Tracker(abc.ABC):
         return Scope(self.view.structure, counts, setting.values, extras, t)
 
     def no_nudges(self) -> list[Any]:
-        return [np.zeros(knob.size) for knob in self.knobs]
+        return [np.zeros(parameter.size) for parameter in self.parameters]
 
     def courses(self, chain: Chain) -> dict[str, Any]:
         """The times of the inputs that are differentiated."""
-        inputs = [knob for knob in self.knobs if knob.buffer.startswith("input.")]
-        return {knob.name: chain.buffer(knob.buffer).read_array(0, knob.size) for knob in inputs}
+        inputs = [
+            parameter for parameter in self.parameters if parameter.buffer.startswith("input.")
+        ]
+        return {
+            parameter.name: chain.buffer(parameter.buffer).read_array(0, parameter.size)
+            for parameter in inputs
+        }
 
     def nudged(self, setting: Setting, courses: dict[str, Any], nudges: Sequence[Any]) -> Setting:
-        """The setting, were each knob's numbers larger by its nudge: right to first order."""
+        """The setting, were each parameter's numbers larger by its nudge: right to first order."""
         view, index = self.view, self.view.structure.param_index
         values, trees, lines = list(setting.values), list(setting.trees), list(setting.lines)
-        for knob, nudge in zip(self.knobs, nudges, strict=True):
-            if knob.buffer == "trees":
-                place = [own.name for own in view.trees].index(knob.name)
+        for parameter, nudge in zip(self.parameters, nudges, strict=True):
+            if parameter.buffer == "trees":
+                place = [own.name for own in view.trees].index(parameter.name)
                 trees[place] = shifted(trees[place], nudge)
-            elif knob.name in view.smooth:
-                place = view.smooth.index(knob.name)
-                level, slope = _piece(courses[knob.name], nudge, setting.since)
+            elif parameter.name in view.smooth:
+                place = view.smooth.index(parameter.name)
+                level, slope = _piece(courses[parameter.name], nudge, setting.since)
                 line = lines[place]
                 lines[place] = line._replace(level=line.level + level, slope=line.slope + slope)
-            elif knob.name in view.stepped:
-                values[index[knob.name]] += _piece(courses[knob.name], nudge, setting.since)[0]
+            elif parameter.name in view.stepped:
+                values[index[parameter.name]] += _piece(
+                    courses[parameter.name], nudge, setting.since
+                )[0]
             else:
-                rates = {name: values[index[knob.slope_name(name)]] for name in knob.followers}
-                for name, rate in ({knob.name: None} | rates).items():
+                rates = {
+                    name: values[index[parameter.slope_name(name)]] for name in parameter.followers
+                }
+                for name, rate in ({parameter.name: None} | rates).items():
                     values[index[name]] += nudge[0] if rate is None else rate * nudge[0]
         changed = setting._replace(values=tuple(values), trees=tuple(trees), lines=tuple(lines))
         return self._with_steady(changed)

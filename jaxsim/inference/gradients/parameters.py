@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxsim.inference.gradients.obstacles import names_read
+from jaxsim.inference.gradients.flows import names_read
 from jaxsim.methods.system import System
 from jaxsim.network import Event, Network
 from jaxsim.network.expression import (
@@ -32,11 +32,11 @@ Arrays = dict[str, Value]
 _PROBE = 1e-5  # relative step of the central difference that carries a slope through an event
 
 
-class Knob(NamedTuple):
-    """A parameter: one number, the values of an input, or the entries of a pytree."""
+class Parameter(NamedTuple):
+    """One number, the values of an input, or the entries of a pytree."""
 
     name: str
-    buffer: str
+    buffer: str  # the kernel's input that holds it
     start: int
     size: int
     followers: tuple[str, ...]  # the parameters that formulas set from it, at the start or later
@@ -66,9 +66,9 @@ def _followers(network: Network, name: str, varied: Collection[str]) -> tuple[st
     return tuple(sorted(found))
 
 
-def knobs_for(
+def located(
     network: Network, system: System, names: Iterable[str], varied: Collection[str]
-) -> tuple[Knob, ...]:
+) -> tuple[Parameter, ...]:
     """`varied` are the names in sweep= and per_chain=, which follow no formula at the start."""
     places = {name: ("values", index, 1) for name, index in network.structure.param_index.items()}
     for number, name in enumerate((*system.stepped, *system.smooth)):
@@ -78,25 +78,29 @@ def knobs_for(
     for own in system.trees:
         places[own.name] = "trees", start, sum(map(math.prod, own.shapes))
         start += places[own.name][2]
-    return tuple(Knob(name, *places[name], _followers(network, name, varied)) for name in names)
+    return tuple(
+        Parameter(name, *places[name], _followers(network, name, varied)) for name in names
+    )
 
 
-def first_slopes(network: Network, inputs: Arrays, knob: Knob, varied: Collection[str]) -> Arrays:
+def first_slopes(
+    network: Network, inputs: Arrays, parameter: Parameter, varied: Collection[str]
+) -> Arrays:
     """How fast each follower's starting value moves with a plain parameter."""
     structure = network.structure
-    assigned = dict(network.assigned).keys() - {*varied, knob.name}
-    slopes: Arrays = {name: np.float64(name == knob.name) for name in knob.followers}
-    if assigned.isdisjoint(knob.followers):
+    assigned = dict(network.assigned).keys() - {*varied, parameter.name}
+    slopes: Arrays = {name: np.float64(name == parameter.name) for name in parameter.followers}
+    if assigned.isdisjoint(parameter.followers):
         return slopes
     given = {name: inputs["values"][..., i] for name, i in structure.param_index.items()}
     given |= {name: inputs["amounts"][..., i] for name, i in structure.species_index.items()}
     given = {name: x for name, x in given.items() if name not in {*assigned, *network.extras}}
 
     def derived(value: Value) -> Arrays:
-        found = network.starting_values(given | {knob.name: value})
-        return {name: found[name] for name in assigned & set(knob.followers)}
+        found = network.starting_values(given | {parameter.name: value})
+        return {name: found[name] for name in assigned & set(parameter.followers)}
 
-    value = given[knob.name]
+    value = given[parameter.name]
     return slopes | jax.jvp(derived, (value,), (np.ones(value.shape),))[1]
 
 
@@ -122,25 +126,28 @@ def appended(rows: Value, columns: Iterable[Value]) -> Value:
 
 
 def slope_inputs(
-    network: Network, inputs: Arrays, knobs: Iterable[Knob], varied: Collection[str]
+    network: Network, inputs: Arrays, parameters: Iterable[Parameter], varied: Collection[str]
 ) -> Arrays:
     """The inputs of the system from `with_slopes`."""
     columns = []
-    for knob in knobs:
-        if knob.followers:
-            size = abs(knob.of(inputs)[..., 0])
-            slopes = first_slopes(network, inputs, knob, varied)
-            columns += [_PROBE * (size + (size == 0)), *(slopes[name] for name in knob.followers)]
+    for parameter in parameters:
+        if parameter.followers:
+            size = abs(parameter.of(inputs)[..., 0])
+            slopes = first_slopes(network, inputs, parameter, varied)
+            columns += [
+                _PROBE * (size + (size == 0)),
+                *(slopes[name] for name in parameter.followers),
+            ]
     return inputs | {"values": appended(inputs["values"], columns)} if columns else inputs
 
 
-def _slope(structure: Structure, knob: Knob, formula: Expression) -> Expression:
+def _slope(structure: Structure, parameter: Parameter, formula: Expression) -> Expression:
     """The derivative of an event's assignment, as a formula."""
-    rates: dict[str, Expression] = {knob.name: ONE}
-    rates |= {name: Symbol(knob.slope_name(name)) for name in knob.followers}
+    rates: dict[str, Expression] = {parameter.name: ONE}
+    rates |= {name: Symbol(parameter.slope_name(name)) for name in parameter.followers}
     if names_read(structure, formula).isdisjoint(rates):
         return ZERO
-    probe = Symbol(knob.probe_name)
+    probe = Symbol(parameter.probe_name)
 
     def moved(step: Expression, node: Any) -> Expression:
         name = node.name if isinstance(node, Symbol) else None
@@ -153,27 +160,32 @@ def _slope(structure: Structure, knob: Knob, formula: Expression) -> Expression:
 
 
 @functools.lru_cache(maxsize=64)
-def with_slopes(system: System, knobs: tuple[Knob, ...]) -> System:
+def with_slopes(system: System, parameters: tuple[Parameter, ...]) -> System:
     """The system with the followers' slopes as further parameters, which events keep right."""
-    structure, leading = system.structure, [knob for knob in knobs if knob.followers]
+    structure, leading = (
+        system.structure,
+        [parameter for parameter in parameters if parameter.followers],
+    )
     if not leading:
         return system
 
     def extended(event: Event) -> Event:
         scales = dict(event.scales)
         slopes = {
-            knob.slope_name(name): _slope(structure, knob, product(value, scales.get(name, ONE)))
-            for knob in leading
+            parameter.slope_name(name): _slope(
+                structure, parameter, product(value, scales.get(name, ONE))
+            )
+            for parameter in leading
             for name, value in event.set
-            if name in knob.followers
+            if name in parameter.followers
         }
         fields: Any = vars(event) | {"set": dict(event.set) | slopes, "scales": scales}
         return Event(**fields)
 
     names = [
         name
-        for knob in leading
-        for name in (knob.probe_name, *map(knob.slope_name, knob.followers))
+        for parameter in leading
+        for name in (parameter.probe_name, *map(parameter.slope_name, parameter.followers))
     ]
     events = tuple(map(extended, structure.events))
     larger = dataclasses.replace(structure, params=(*structure.params, *names), events=events)

@@ -2,23 +2,14 @@
 
 import functools
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from typing import Any, NamedTuple, NoReturn
-
-import jax
-import jax.numpy as jnp
-import numpy as np
+from typing import NamedTuple, NoReturn
 
 from jaxsim.errors import ModelError, abridge
-from jaxsim.inference.gradients.flows import Flow, flows
-from jaxsim.lockstep.unstable import opened
-from jaxsim.methods.laws import plain_constant
+from jaxsim.inference.gradients.flows import Flow, law_flows, names_read, traced_flows
 from jaxsim.methods.system import System
 from jaxsim.network import Network
-from jaxsim.network.expression import TIME, Call, Expression, Symbol
+from jaxsim.network.expression import TIME, Call, Expression
 from jaxsim.network.functions import RANDOM
-from jaxsim.network.inputs import is_traced
-from jaxsim.network.rates import Scope
-from jaxsim.network.structure import Structure
 
 COUPLED = "Use estimator='coupled', which can."
 _NONE = "Compare runs at two of its values instead."
@@ -28,50 +19,6 @@ class Obstacle(NamedTuple):
     names: Collection[str]
     role: str  # completes "it ..."
     for_coupled: bool  # whether finite differences are no help either
-
-
-def names_read(structure: Structure, *formulas: Expression | None) -> set[str]:
-    """The species and parameters that formulas read, through any observables."""
-    leaves = (leaf for formula in formulas if formula for leaf in structure.leaves(formula))
-    return {leaf.name for leaf in leaves if isinstance(leaf, Symbol)}
-
-
-def traced_flows(system: System, formulas: Any) -> list[Flow]:
-    """How each of `formulas(scope)` depends on the model's names and on TIME."""
-    structure, zero = system.structure, np.float64(0)
-    numbers: dict[str, Any] = dict.fromkeys((*structure.species, *structure.params), zero)
-    numbers |= {own.name: own.tree.unflatten(map(np.zeros, own.shapes)) for own in system.trees}
-
-    def worked_out(numbers: dict[str, Any], t: Any) -> list[Any]:
-        amounts = [numbers[name] for name in structure.species]
-        scope = Scope(structure, amounts, (), numbers, t)
-        return [jnp.asarray(value, float) for value in formulas(scope)]
-
-    closed = jax.make_jaxpr(worked_out)(numbers, zero)
-    if is_traced(opened(closed)[1]):
-        raise ModelError(
-            "A propensity function closes over a traced value, which js.expect cannot follow. "
-            "Make it a parameter (a pytree will do), and read it from p."
-        )
-    labels = [name for name in sorted(numbers) for _ in jax.tree.leaves(numbers[name])]
-    smooth = set(system.smooth)
-
-    def timed(labels: Any) -> Any:
-        return labels | {TIME} if labels & smooth else labels
-
-    found = flows(closed, [*labels, TIME])
-    return [Flow(flow.smooth, frozenset(map(timed, flow.jumps))) for flow in found]
-
-
-@functools.lru_cache(maxsize=64)
-def law_flows(system: System) -> dict[int, Flow]:
-    """For each reaction that is more than mass action with a plain constant."""
-    structure = system.structure
-    steps = {
-        j: step for j, step in enumerate(structure.reactions) if not plain_constant(step, structure)
-    }
-    found = traced_flows(system, lambda scope: [scope.flux(step, j) for j, step in steps.items()])
-    return dict(zip(steps, found, strict=True))
 
 
 def _jumps_in(flow: Flow, place: str) -> Iterator[Obstacle]:

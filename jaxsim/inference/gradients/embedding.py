@@ -1,4 +1,4 @@
-"""Laws of a network, for use in a larger one that is built from it."""
+"""Lets a Python propensity work in a larger network that is built around its own."""
 
 import dataclasses
 from collections.abc import Mapping

@@ -16,16 +16,16 @@ from jaxsim.ensemble.progress import progress_bar
 from jaxsim.ensemble.readout import Column, readout_for
 from jaxsim.ensemble.study import Study, prepare
 from jaxsim.errors import ModelError, suggest
-from jaxsim.inference.gradients import obstacles, pathwise
-from jaxsim.inference.gradients.knobs import (
+from jaxsim.inference.gradients import pathwise, refusals
+from jaxsim.inference.gradients.observers import Kept
+from jaxsim.inference.gradients.parameters import (
     Arrays,
-    Knob,
+    Parameter,
     appended,
-    knobs_for,
+    located,
     slope_inputs,
     with_slopes,
 )
-from jaxsim.inference.gradients.observers import Kept
 from jaxsim.inference.gradients.score import Score
 from jaxsim.inference.gradients.tabled_score import TabledScore, is_bilinear
 from jaxsim.inference.gradients.tracker import Tracker, is_blind
@@ -76,7 +76,7 @@ def study_for(net: Any, times: Any, options: Mapping[str, Any], caller: str) -> 
 
 
 @dataclasses.dataclass(frozen=True)
-class Experiment:
+class Runner:
     """All of a call but its numbers, which come as the driver's inputs."""
 
     launcher: Launcher
@@ -89,7 +89,7 @@ class Experiment:
     @staticmethod
     def of(
         study: Study, columns: tuple[Column, ...], estimator: Any, step: Any, otherwise: str
-    ) -> "Experiment":
+    ) -> "Runner":
         system = study.system()
         estimator = estimator or ("pathwise" if isinstance(study.method, Langevin) else "score")
         if not isinstance(estimator, str) or estimator not in ESTIMATORS:
@@ -101,24 +101,29 @@ class Experiment:
         launcher = study.launcher(system, kept_for(system, columns, None))
         varied = frozenset({*study.grid.axes, *study.per_chain})
         step = _step_sizes(step, study)
-        return Experiment(launcher, estimator, step, varied, study.progress, otherwise)
+        return Runner(launcher, estimator, step, varied, study.progress, otherwise)
 
     @property
     def system(self) -> System:
         return self.launcher.driver.system
 
     @property
+    def shape(self) -> tuple[int, ...]:
+        """Of the sweep."""
+        return tuple(len(axis) for _, axis in self.launcher.axes)
+
+    @property
     def columns(self) -> tuple[Column, ...]:
         return self.launcher.driver.observer.readout.columns  # type: ignore[attr-defined]
 
-    def knobs(self, network: Network, names: Iterable[str]) -> tuple[Knob, ...]:
+    def parameters(self, network: Network, names: Iterable[str]) -> tuple[Parameter, ...]:
         """The parameters to differentiate in. It refuses what the estimator would get wrong."""
         self._check_method()
-        found = knobs_for(network, self.system, names, self.varied)
-        reach = {knob.name: (knob.name, *knob.followers) for knob in found}
-        obstacles.check_seen(network, self.system, reach, self.estimator, self.otherwise)
+        found = located(network, self.system, names, self.varied)
+        reach = {parameter.name: (parameter.name, *parameter.followers) for parameter in found}
+        refusals.check_seen(network, self.system, reach, self.estimator, self.otherwise)
         if self.estimator == "pathwise":
-            obstacles.check_smooth(self.system)
+            refusals.check_smooth(self.system)
         return found
 
     def _check_method(self) -> None:
@@ -159,14 +164,14 @@ class Experiment:
         )
 
     def tracking(
-        self, network: Network, inputs: Arrays, knobs: tuple[Knob, ...]
+        self, network: Network, inputs: Arrays, parameters: tuple[Parameter, ...]
     ) -> tuple[Method, Kept, Arrays]:
         """The method, observer and inputs of a run that carries its own derivative."""
-        system, method = with_slopes(self.system, knobs), self.launcher.driver.method
-        inputs = slope_inputs(network, inputs, knobs, self.varied)
-        tracker: Tracker = Score(system, knobs)
+        system, method = with_slopes(self.system, parameters), self.launcher.driver.method
+        inputs = slope_inputs(network, inputs, parameters, self.varied)
+        tracker: Tracker = Score(system, parameters)
         by_groups = (
-            system.tabled and isinstance(method, Exact) and TabledScore(system, knobs).applies
+            system.tabled and isinstance(method, Exact) and TabledScore(system, parameters).applies
         )
         sizes = self.system.reaction_count, self.system.species_count
         if len(network.structure.params) > MOST_UNROLLED or (
@@ -178,11 +183,11 @@ class Experiment:
                 "action up to order 2). Use estimator='coupled', on the parameters that matter."
             )
         if by_groups:
-            tracker = TabledScore(system, knobs)
+            tracker = TabledScore(system, parameters)
         elif isinstance(method, Langevin):
             starts = [np.float64(pathwise.COUNTER_START)] * system.reaction_count
             inputs = inputs | {"amounts": appended(inputs["amounts"], starts)}
-            tracker = pathwise.Pathwise(pathwise.with_counters(system), knobs, method.dt)
+            tracker = pathwise.Pathwise(pathwise.with_counters(system), parameters, method.dt)
             method = pathwise.Remembering(method.dt)
         for column in self.columns:
             if column.extreme and tracker.moves(column.source):
@@ -193,27 +198,27 @@ class Experiment:
         return method, kept_for(tracker.system, self.columns, tracker), inputs
 
     def tracked(
-        self, network: Network, inputs: Arrays, knobs: tuple[Knob, ...]
+        self, network: Network, inputs: Arrays, parameters: tuple[Parameter, ...]
     ) -> tuple[Sample, Arrays, Value]:
         """Also slopes of paths, (points, chains, times, numbers), and each chain's score."""
-        method, observer, inputs = self.tracking(network, inputs, knobs)
+        method, observer, inputs = self.tracking(network, inputs, parameters)
         sample, slopes = self.sample(method, observer, inputs), {}
         score = sample.arrays["score"]
         for place, name in enumerate(observer.sloping):
             shape = *score.shape[:2], len(observer.sloping), -1, score.shape[-1]
             slopes[name] = sample.arrays["slopes"].reshape(shape)[:, :, place]
         blind = (is_blind(score) & sample.sound[..., None]).any((0, 1))
-        return sample, slopes, self.unless_blind(knobs, blind, score)
+        return sample, slopes, self.unless_blind(parameters, blind, score)
 
-    def unless_blind(self, knobs: Collection[Knob], blind: Value, result: Value) -> Value:
+    def unless_blind(self, parameters: Collection[Parameter], blind: Value, result: Value) -> Value:
         """`result`, unless one of the differentiated numbers is marked as `blind`."""
-        names = [knob.name for knob in knobs for _ in range(knob.size)]
+        names = [parameter.name for parameter in parameters for _ in range(parameter.size)]
 
         def check(blind: Any) -> np.ndarray:
             for place in np.flatnonzero(blind):
                 role = "has a zero rate (or an infinite slope) where it acts, so no path shows it"
-                remedy = f"{obstacles.COUPLED} {self.otherwise}"
-                obstacles.refuse(names[place], role, self.estimator, remedy)
+                remedy = f"{refusals.COUPLED} {self.otherwise}"
+                refusals.refuse(names[place], role, self.estimator, remedy)
             return np.zeros(())
 
         def later() -> Value:
