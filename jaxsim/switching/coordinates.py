@@ -4,10 +4,13 @@ from collections.abc import Generator
 
 import numpy as np
 
+from jaxsim.ensemble.study import Study
+from jaxsim.methods import Direct
 from jaxsim.network import Network
 from jaxsim.network.expression import Call, Expression, Symbol, call, negative, product, total
 from jaxsim.network.rates import Scope
 from jaxsim.network.structure import Structure
+from jaxsim.switching.bursts import in_pieces
 from jaxsim.switching.kernel import Course, dials
 from jaxsim.switching.legs import Ends, Order
 from jaxsim.switching.splitting import Climber, Starts
@@ -67,14 +70,17 @@ def hidden_species(structure: Structure, coordinate: Expression) -> list[int]:
     return hidden if len(hidden) <= _MOST_HIDDEN else []
 
 
-def course_for(structure: Structure, target: Expression, coordinate: Expression) -> Course:
+def course_for(study: Study, target: Expression, coordinate: Expression) -> Course:
     """Ends at the target, above a level or on a floor, along a weighted sum of terms."""
+    structure = study.system().structure
     hidden = (Symbol(structure.species[place]) for place in hidden_species(structure, coordinate))
     terms = [coordinate, *hidden]
     level, floor, *slopes = dials(2 + len(terms))
     height = total(map(product, slopes, terms))
+    if isinstance(study.method, Direct):
+        structure, target, height = in_pieces(structure, target, height)
     finish_line = call("or", target, call("gt", height, level), call("le", height, floor))
-    return Course(2 + len(terms), finish_line, (height, target), followed=height)
+    return Course(structure, 2 + len(terms), finish_line, (height, target), followed=height)
 
 
 def forecast(

@@ -14,6 +14,7 @@ from jaxsim.lockstep import Chain, Scalar
 from jaxsim.methods.method import Method
 from jaxsim.methods.system import Position, Setting, System
 from jaxsim.network.expression import Expression, Symbol
+from jaxsim.network.structure import Structure
 
 _STOP_WORK = 20.0  # a chain that only goes from event to event must be paused too
 
@@ -27,6 +28,7 @@ def dials(count: int) -> list[Symbol]:
 class Course:
     """What ends a leg, and what is wanted of it."""
 
+    structure: Structure  # the network's for jumps, perhaps with more species and reactions
     dials: int  # how many the formulas read
     finish_line: Expression
     readings: tuple[Expression, ...]  # taken at the end
@@ -90,8 +92,8 @@ def _allowed(state: State, limit: Scalar) -> State:
 
 @functools.lru_cache(maxsize=32)
 def leg_for(system: System, method: Method, course: Course, max_pending: int) -> Leg:
-    params = *system.structure.params, *(dial.name for dial in dials(course.dials))
-    structure = dataclasses.replace(system.structure, params=params)
+    params = *course.structure.params, *(dial.name for dial in dials(course.dials))
+    structure = dataclasses.replace(course.structure, params=params)
     system = dataclasses.replace(
         system, structure=structure, passage=course.finish_line, tabled=method.is_tabled(structure)
     )

@@ -111,8 +111,10 @@ class Legs:
             return np.broadcast_to(array[point % len(array)], (n, array.shape[-1]))
 
         changed = rows("values")[:, self._changing]
+        added = len(self.course.structure.species) - len(self.study.network.species)
+        amounts = np.pad(rows("amounts"), ((0, 0), (0, added)))
         memory = rows("resumed.events"), rows("resumed.pending")
-        return Walkers(np.full(n, self.study.t0), rows("amounts"), changed, *memory)
+        return Walkers(np.full(n, self.study.t0), amounts, changed, *memory)
 
     def follow(self, make_plan: Callable[[int], Plan]) -> list[Any]:
         """What each point's plan returns."""

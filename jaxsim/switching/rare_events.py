@@ -1,5 +1,6 @@
 """`rare`: probabilities far below one over the number of chains."""
 
+import dataclasses
 import warnings
 from collections.abc import Mapping
 from typing import Any
@@ -8,6 +9,8 @@ import numpy as np
 
 from jaxsim.ensemble.study import Study, end_time, prepare, whole_number
 from jaxsim.errors import ModelError
+from jaxsim.methods import Direct
+from jaxsim.methods.method import Exact
 from jaxsim.network import Network
 from jaxsim.network.conditions import parse_condition
 from jaxsim.network.expression import TIME, Symbol, show
@@ -62,6 +65,8 @@ def rare(
     times = end_time(t_max, "t_max")
     study = prepare(net, times, options | {"initial": initial}, "js.switching.rare")
     structure = study.network.structure
+    if isinstance(study.method, Exact) and any(step.bursts for step in structure.reactions):
+        study = dataclasses.replace(study, method=Direct())  # which alone can cut them in pieces
     target = parse_condition(structure, condition)
     nearness = closeness(structure, target)
     formula = nearness
@@ -75,7 +80,7 @@ def rare(
     hidden, engines = hidden_species(structure, formula), [engine]
 
     def solve(study: Study) -> np.ndarray:
-        legs = Legs(study, course_for(structure, target, formula), ABREAST)
+        legs = Legs(study, course_for(study, target, formula), ABREAST)
 
         def plan(point: int) -> Plan:
             starts, values = _starts(legs, point), study.grid.values[point % len(study.grid.values)]
@@ -112,7 +117,8 @@ def _starts(legs: Legs, point: int) -> Starts:
         return Starts(walkers, np.full(legs.study.n, 1 / legs.study.n))
     possible = law.weights[point] > 0
     states, weights = law.states[point, possible], law.weights[point, possible]
-    walkers = walkers.take(np.zeros(len(states), int))._replace(amounts=states.astype(float))
+    walkers = walkers.take(np.zeros(len(states), int))
+    walkers.amounts[:, : states.shape[1]] = states
     return Starts(walkers, weights / weights.sum())
 
 

@@ -66,7 +66,7 @@ def rates(
     _check_unchanging(study, sets)
     away = [call("ne", *dials(1), Number(float(side))) for side in (LOW, HIGH)]
     crossing = call("or", call("and", sets[0], away[0]), call("and", sets[1], away[1]))
-    course = Course(1, crossing, sets)
+    course = Course(study.system().structure, 1, crossing, sets)
     engines = [engine]
 
     def solve(study: Study) -> tuple[np.ndarray, np.ndarray]:
