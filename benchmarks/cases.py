@@ -1,5 +1,6 @@
 """One job for each public function, at a scale of 1 or 10, with the fastest peer that does it."""
 
+import functools
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
@@ -121,7 +122,20 @@ def rate_equation_sweep(scale):
 
 
 def steady_states(scale):
-    return Job(lambda _: js.ode.steady_states(js.models.toggle_switch(g=40 * scale)), jit=False)
+    g = 40 * scale
+
+    def rates(z):  # with the two promoters' totals taken out by hand
+        x, y, dx, dy = z
+        on_x, on_y = 1e-4 * dx * y * y - (1 - dx), 1e-4 * dy * x * x - (1 - dy)
+        return g * dx - 0.1 * x - 2 * on_y, g * dy - 0.1 * y - 2 * on_x, -on_x, -on_y
+
+    starts = np.random.default_rng(0).uniform(size=(32, 4)) * [10 * g, 10 * g, 1, 1]
+    return Job(
+        lambda _: js.ode.steady_states(js.models.toggle_switch(g=g)),
+        "SciPy",
+        seconds(lambda: [optimize.root(rates, start).x for start in starts]),
+        jit=False,
+    )
 
 
 def bifurcation(scale):
@@ -160,8 +174,13 @@ def master_stationary(scale):
 
 def master_first_passage(scale):
     net, bounds = _box(scale)
-    goal = f"B >= {net.params['k']:.0f}"
-    return Job(lambda zero: js.master.first_passage(net, goal, 10.0 + zero, bounds=bounds))
+    goal = round(net.params["k"])
+    matrix, start = master_equation.generator(net, bounds | {"B": (0, goal - 1)})
+    return Job(
+        lambda zero: js.master.first_passage(net, f"B >= {goal}", 10.0 + zero, bounds=bounds),
+        "SciPy",
+        seconds(lambda: expm_multiply(matrix, start, 0, 10, 101)),
+    )
 
 
 def fokker_planck(scale):
@@ -200,7 +219,20 @@ def moments_stationary(scale):
 
 
 def linear_noise(scale):
-    return Job(lambda zero: js.moments.linear_noise(CLOCK, 100.0 * scale + zero))
+    times, changes = np.linspace(0, 10 * scale, 101), PREY.stoichiometry
+    birth, predation, death = PREY.params.values()
+
+    def rates(z, _):  # of the means and the covariances
+        (x, y), cov = z[:2], z[2:].reshape(2, 2)
+        flows = np.array([birth * x, predation * x * y, death * y])
+        spread = changes @ np.array([[birth, 0], [predation * y, predation * x], [0, death]]) @ cov
+        return np.append(changes @ flows, spread + spread.T + (changes * flows) @ changes.T)
+
+    return Job(
+        lambda zero: js.moments.linear_noise(PREY, times + zero),
+        "SciPy",
+        seconds(lambda: integrate.odeint(rates, [*PREY.amounts, 0, 0, 0, 0], times, rtol=1e-8)),
+    )
 
 
 def metropolis_sample(scale):
@@ -221,25 +253,32 @@ def ising(scale):
     )
 
 
-def expect(scale):
-    n, end = 400 * scale, 5.0
-
-    def gradient(zero):
-        return gradients.gradient_of_the_last_mean(GENE, [end], n=n, seed=zero)(GENE.params)
+def _stochastix_score(end, scale):
+    """Of 400 `scale` chains of the telegraph gene."""
 
     def peer_seconds(_):
         score = jax.jit(gradients.stochastix_estimators(GENE, end, 400)["score"])
-        constants, keys = (
-            np.array([*GENE.params.values()]),
-            jax.random.split(jax.random.key(0), 400),
-        )
-        return scale * best(lambda: score(constants, keys))[1]
+        constants, keys = np.array([*GENE.params.values()]), jax.random.key(0)
+        return scale * best(functools.partial(score, constants, jax.random.split(keys, 400)))[1]
 
-    return Job(gradient, "stochastix", peer_seconds)
+    return "stochastix", peer_seconds
+
+
+def expect(scale):
+    def gradient(zero):
+        return gradients.gradient_of_the_last_mean(GENE, [5.0], n=400 * scale, seed=zero)(
+            GENE.params
+        )
+
+    return Job(gradient, *_stochastix_score(5.0, scale))
 
 
 def sensitivity(scale):
-    return Job(lambda zero: js.sensitivity(CLOCK, "P1", 50.0, n=100 * scale, seed=zero), jit=False)
+    return Job(
+        lambda zero: js.sensitivity(GENE, "M", 5.0, n=400 * scale, seed=zero),
+        *_stochastix_score(5.0, scale),
+        jit=False,
+    )
 
 
 def _cells(scale):
@@ -301,7 +340,9 @@ def switching_rates(scale):
 def switching_rare(scale):
     rtol = 0.15 / scale**0.5
     return Job(
-        lambda zero: js.switching.rare(GENE, "M >= 70", 5.0, seed=zero, rtol=rtol), jit=False
+        lambda zero: js.switching.rare(GENE, "M >= 70", 5.0, seed=zero, rtol=rtol),
+        *as_many_firings_by_rebop(GENE, 100.0),
+        jit=False,
     )
 
 

@@ -1,6 +1,8 @@
 """Timing, and the peers' ways of running a mass-action network."""
 
 import os
+import subprocess
+import sys
 import tempfile
 import time
 from pathlib import Path
@@ -9,6 +11,8 @@ import jax
 import numpy as np
 
 from jaxsim.network.expression import show
+
+_BYTECODE = tempfile.TemporaryDirectory()
 
 
 def use_threads(count):
@@ -25,6 +29,16 @@ def timed(call):
 def best(call, repeats=3):
     """The result, and the shortest time of several calls."""
     return min((timed(call) for _ in range(repeats)), key=lambda pair: pair[1])
+
+
+def process_seconds(*arguments, repeats=3):
+    """Of a whole Python process, which like an installed package has its bytecode cached."""
+    variables = os.environ | {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": _BYTECODE.name}
+
+    def run():
+        subprocess.run([sys.executable, *arguments], check=True, capture_output=True, env=variables)
+
+    return best(run, 1 + repeats)[1]
 
 
 def firing_rate(call, repeats=3):

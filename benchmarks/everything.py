@@ -8,14 +8,13 @@ the small job, and the command is a whole process.
 
 import argparse
 import math
-import subprocess
 import sys
 import warnings
 from typing import NamedTuple
 
 import jax
 from cases import CASES
-from common import best, timed
+from common import best, process_seconds, timed
 
 
 class Row(NamedTuple):
@@ -46,8 +45,7 @@ def measure(name):
         compiled = jax.jit(job.ours)
         jitted = best(lambda: compiled(0), 4)[1]
     if job.command:
-        line = [sys.executable, "-m", "jaxsim", *job.command.split()]
-        command = timed(lambda: subprocess.run(line, check=True, capture_output=True).stdout)[1]
+        command = process_seconds("-m", "jaxsim", *job.command.split(), repeats=1)
     large = later_and_ratio(CASES[name](10), 2)[1] if job.peer else math.nan
     return Row(name, job.peer, small, large, first, later, jitted, command)
 

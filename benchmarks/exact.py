@@ -5,12 +5,19 @@
 On a GPU, `ensembles` gives firings a second at 4,096 and 2^20 chains instead.
 """
 
-import subprocess
 import sys
 from statistics import geometric_mean
 
 import jax
-from common import best, firing_rate, rebop_seconds, seconds_a_call, timed, use_threads
+from common import (
+    best,
+    firing_rate,
+    process_seconds,
+    rebop_seconds,
+    seconds_a_call,
+    timed,
+    use_threads,
+)
 from workloads import EXACT
 
 import jaxsim as js
@@ -68,18 +75,14 @@ def chain():
 
 
 def latency():
-    def process(*arguments):
-        command = [sys.executable, *arguments]
-        return best(lambda: subprocess.run(command, check=True, capture_output=True).returncode)[1]
-
     net = EXACT["gene"][0]
     js.simulate(net, 0.1, n=8, seed=0)
     tiny = seconds_a_call(lambda seed: js.simulate(net, 0.1, n=8, seed=seed, params={"km": 3.0}))
     print(f"a later tiny call: {1e3 * tiny:.2f} ms")
-    importing = process("-c", "import jaxsim") - process("-c", "import jax")
+    importing = process_seconds("-c", "import jaxsim") - process_seconds("-c", "import jax")
     print(f"import, beyond JAX's: {importing:.2f} s")
     command = "run gene_expression --until 200 -n 10000 --seed 0"
-    print(f"jaxsim {command}: {process('-m', 'jaxsim', *command.split()):.2f} s")
+    print(f"jaxsim {command}: {process_seconds('-m', 'jaxsim', *command.split()):.2f} s")
 
 
 if __name__ == "__main__":

@@ -176,7 +176,7 @@ def inputs(
     """What `read` needs, for new chains or for those of `final`."""
     xp = array_module(t0, key, grid.values, *jax.tree.leaves((final, dict(extras))))
     found = {
-        "resumed": xp.stack([t0, 1.0, 1.0, 0.0]).reshape(1, 1, 4),
+        "resumed": array_module(t0).stack([t0, 1.0, 1.0, 0.0]).reshape(1, 1, 4),
         "resumed.stream": np.zeros((1, 1, 4), np.uint32),
     }
     if system.structure.events:
