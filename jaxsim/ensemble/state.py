@@ -77,7 +77,8 @@ class Observer(abc.ABC):
     ) -> Any:
         """`moved`, for an observer that also needs to know where a firing or a step began.
 
-        Time passes from `before.now` to `after.now` even if no reaction fires.
+        Time passes from `before.now` to `after.now` even if no reaction fires. An unrolled chain's
+        firing may yet be taken back, so only an observer that is `one_at_a_time` may write memory.
         """
         return self.moved(chain, seen, after, setting, reaction, go)
 
