@@ -8,10 +8,10 @@ SciPy is given its matrix ready made. jaxsim is timed from the network, once it 
 """
 
 import sys
-import time
 
 import jax
 import numpy as np
+from common import best, timed
 from scipy import integrate, linalg, sparse
 from scipy.sparse.linalg import expm_multiply
 
@@ -39,16 +39,6 @@ CASES = {
     "toggle": (TOGGLE, {"U": (0, 199), "V": (0, 199)}, 20.0),
     "schlogl": (js.models.schlogl(), {"X": (0, 200)}, 10.0),
 }
-
-
-def timed(call, repeats=3):
-    """The first time, the best of the later ones, and the result."""
-    seconds = []
-    for _ in range(1 + repeats):
-        start = time.perf_counter()
-        result = jax.block_until_ready(call())
-        seconds.append(time.perf_counter() - start)
-    return seconds[0], min(seconds[1:] or seconds), result
 
 
 def generator(net, bounds):
@@ -81,43 +71,44 @@ def by_banded_lsoda(matrix, start, times, rtol):
 def peers(name, matrix, start, times):
     if name != "schlogl":
         options = {"start": 0, "stop": times[-1], "num": len(times)}
-        return {"expm_multiply": timed(lambda: expm_multiply(matrix, start, **options), 0)}
-    dense = timed(lambda: by_dense_expm(matrix, start, times), 20)
+        return {"expm_multiply": timed(lambda: expm_multiply(matrix, start, **options))}
+    dense = best(lambda: by_dense_expm(matrix, start, times), 20)
     for rtol in 10 ** -np.arange(7, 13, 0.25):  # the loosest that reaches the error
-        if np.abs(by_banded_lsoda(matrix, start, times, rtol) - dense[2]).sum(1).max() <= 1e-8:
+        if np.abs(by_banded_lsoda(matrix, start, times, rtol) - dense[0]).sum(1).max() <= 1e-8:
             break
-    lsoda = timed(lambda: by_banded_lsoda(matrix, start, times, rtol), 20)
+    lsoda = best(lambda: by_banded_lsoda(matrix, start, times, rtol), 20)
     return {"dense expm": dense, "banded LSODA": lsoda}
+
+
+def first_and_later(call, repeats):
+    first = timed(call)[1]
+    return first, *best(call, repeats)
 
 
 def compare(name):
     net, bounds, end = CASES[name]
     times, repeats = np.linspace(0, end, 11), 20 if name == "schlogl" else 2
-    first, given, result = timed(lambda: js.master.solve(net, times, bounds=bounds), repeats)
+    first, _, found = first_and_later(lambda: js.master.solve(net, times), repeats)
+    _, result, given = first_and_later(lambda: js.master.solve(net, times, bounds=bounds), repeats)
+    print(f"{name}: {given:.4f} s, .error {result.error[-1]:.1e}")
+    print(f"  with no bounds: {found:.3f} s, and {first:.2f} s at first")
     pmf = result.pmf(*net.species).reshape(len(times), -1)
-    print(f"{name}: {given:.4f} s ({first:.1f} s at first), .error {result.error[-1]:.1e}")
-    for peer, (_, seconds, theirs) in peers(name, *generator(net, bounds), times).items():
+    for peer, (theirs, seconds) in peers(name, *generator(net, bounds), times).items():
         gap = np.abs(pmf - theirs).sum(1).max()
         print(f"  {peer}: {seconds:.4f} s, {seconds / given:.1f}x ours, L1 difference {gap:.1e}")
-
-    first, found, _ = timed(lambda: js.master.solve(net, times), repeats)
-    print(
-        f"  finding the bounds: {found / given:.1f} solves, and {first - found:.1f} s of compiling"
-    )
 
     def means(params):
         return js.master.solve(net, times, bounds=bounds, params=params).mean(net.species[-1]).sum()
 
-    value, gradient = jax.jit(means), jax.jit(jax.grad(means))
-    solve = min(given, timed(lambda: value(net.params), repeats)[1])
-    print(f"  a gradient: {timed(lambda: gradient(net.params), repeats)[1] / solve:.1f} solves")
+    gradient = jax.jit(jax.grad(means))
+    print(f"  a gradient: {best(lambda: gradient(net.params), repeats)[1] / given:.1f} solves")
 
 
 def million():
     import resource
 
     bounds = dict.fromkeys(CASCADE.species, (0, 99))
-    first, _, result = timed(lambda: js.master.solve(CASCADE, 5.0, bounds=bounds), 0)
+    result, first = timed(lambda: js.master.solve(CASCADE, 5.0, bounds=bounds))
     unit = 1 if sys.platform == "darwin" else 1024
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e9
     print(f"million: {result!r}\n  {first:.1f} s with compiling, peak host memory {peak:.2f} GB")
@@ -127,9 +118,9 @@ def million():
         return
     peak = (device.memory_stats() or {}).get("peak_bytes_in_use", np.nan) / 1e9
     print(f"  peak device memory {peak:.2f} GB")
-    again = timed(lambda: js.master.solve(CASCADE, 5.0, bounds=bounds), 0)[0]
+    again = timed(lambda: js.master.solve(CASCADE, 5.0, bounds=bounds))[1]
     means = jax.jit(lambda end: js.master.solve(CASCADE, end, bounds=bounds).mean("C"))
-    jitted = timed(lambda: means(5.0), 1)[1]
+    jitted = best(lambda: means(5.0), 2)[1]
     print(f"  again: {again:.2f} s, and {jitted:.3f} s under jit, for the means alone")
 
 

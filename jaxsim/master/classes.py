@@ -90,7 +90,7 @@ class _Graph:
 
 def _graph_of(chain: Chain) -> tuple[_Graph, bytes]:
     masks = chain.rates > 0, chain.inside, chain.p > 0
-    key = digest(chain.targets, *map(np.packbits, masks))
+    key = digest(np.array(chain.targets.shape), chain.targets, *map(np.packbits, masks))
     return _graphs.get(key, lambda: _Graph(chain)), key
 
 

@@ -105,17 +105,15 @@ def _further(problem: Problem, found: Attempt, leaks: np.ndarray, goal: float) -
     means = np.column_stack([means, problem.start.counts @ problem.start.weights])
     distance = np.stack([means.min(1) - limits[0], limits[1] - means.max(1)])
     tails = leaks
-    if np.ndim(found.probabilities) == 1 and mass[0] > 0.5:  # at rest, leaks are far above tails
+    if np.ndim(found.probabilities) == 1 and mass[0] > 0.5:  # leaks at rest overstate the tails
         gaps = np.stack([space.counts - limits[0, :, None], limits[1, :, None] - space.counts])
-        tails = np.clip(
-            (gaps <= np.abs(distance[..., None]) / 20) @ rows[0] * 5, 1e-4 * leaks, leaks
-        )
+        near = (gaps <= np.abs(distance[..., None]) / 20) @ rows[0]
+        tails = np.clip(5 * near, 1e-4 * leaks, leaks)
     with np.errstate(all="ignore"):
         stretch = (1 + np.log(4 * leaks / goal) / -np.log(np.minimum(tails, 0.2))) ** 0.7 - 1
         width = limits[1] - limits[0] + 1
         wanted = np.where(tails > 0.1, np.inf, np.abs(distance) * stretch)
-        most = width * (3 if len(problem.frame.free) == 1 else 1.25)
-        return np.where(leaks > goal, np.ceil(np.clip(wanted, width / 10, most)), 0)
+        return np.where(leaks > goal, np.ceil(np.clip(wanted, width / 10, 1.25 * width)), 0)
 
 
 def grown(

@@ -15,21 +15,19 @@ LANES = 4
 
 
 def native(write: Callable[..., None]) -> Callable[..., None]:
-    """`write(code, *arguments)` takes pytrees of ints and of writable, contiguous arrays.
-
-    Each array must have the same type at every call, int64 or float64.
-    """
+    """`write(code, *arguments)` takes pytrees of ints and writable int64 or float64 arrays."""
     compiled: dict[Any, Callable[..., None]] = {}
 
     @functools.wraps(write)
     def call(*arguments: Any) -> None:
         leaves, tree = jax.tree.flatten(arguments)
-        if tree not in compiled:
+        key = tree, *[x.dtype.char for x in leaves if type(x) is not int]
+        if key not in compiled:
             from jaxsim.master.native_code import compile_for
 
-            compiled.setdefault(tree, compile_for(write, arguments))
+            compiled.setdefault(key, compile_for(write, arguments))
         # `x.ctypes` would take three times as long to give an address.
         address, start = ctypes.addressof, ctypes.c_char.from_buffer
-        compiled[tree](*[x if type(x) is int else x.size and address(start(x)) for x in leaves])
+        compiled[key](*[x if type(x) is int else x.size and address(start(x)) for x in leaves])
 
     return call

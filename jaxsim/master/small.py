@@ -58,10 +58,8 @@ def _term(code: Code, step: _Step, u: Array, weight: Number, p: Array, result: A
         result.vectors[i] = (total > _NORMAL).choose(total, 0.0)
     if step.table is not None:
         for move in code.range(0, step.moves):
-            targets, chances = (
-                step.table.after(move * step.size),
-                step.chances.after(move * step.width),
-            )
+            targets = step.table.after(move * step.size)
+            chances = step.chances.after(move * step.width)
             for i in code.range(0, step.size):
                 result[targets[i]] += chances[i] * u[i]
 
