@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxsim.master.native import LANES
+from jaxsim.results.indexing import offsets, ranges
 
 _LEAF = 12  # states in a region that is not worth cutting
 
@@ -50,15 +51,6 @@ class _Regions(NamedTuple):
     depth: np.ndarray
 
 
-def _ranges(begins: np.ndarray, lengths: np.ndarray) -> np.ndarray:
-    """The concatenation of ranges."""
-    return np.arange(lengths.sum()) + np.repeat(begins - _offsets(lengths), lengths)
-
-
-def _offsets(lengths: np.ndarray) -> np.ndarray:
-    return lengths.cumsum() - lengths
-
-
 def _distinct(keys: np.ndarray) -> np.ndarray:
     """As `np.unique`, which hashes and is several times slower."""
     keys = np.sort(keys)
@@ -71,10 +63,10 @@ def _dissected(points: np.ndarray, a: np.ndarray, b: np.ndarray) -> tuple[np.nda
     order, levels, count = np.arange(points.shape[1]), list[_Regions](), 0
     begin, length, parent = np.zeros(1, int), np.array([len(order)]), np.zeros(1, int)
     while len(begin):
-        slots, region = _ranges(begin, length), np.repeat(np.arange(len(begin)), length)
+        slots, region = ranges(begin, length), np.repeat(np.arange(len(begin)), length)
         own = order[slots]
         inside = points[:, own]
-        low, high = (f.reduceat(inside, _offsets(length), 1) for f in (np.minimum, np.maximum))
+        low, high = (f.reduceat(inside, offsets(length), 1) for f in (np.minimum, np.maximum))
         axis = ((high - low) / reach[:, None]).argmax(0)
         middle = (low + high - 1)[axis, np.arange(len(axis))] / 2
         # 0 is the lower half, 1 the upper, and 2 the layer between them.
@@ -133,7 +125,7 @@ def plan(counts: np.ndarray, kept: np.ndarray, edges: np.ndarray, targets: np.nd
     keys = np.sort(np.append(layer * span + np.arange(outside), borders))
     region, member = np.divmod(keys, span)
     columns = np.bincount(region)
-    first, width = _offsets(columns), -(-columns // LANES) * LANES
+    first, width = offsets(columns), -(-columns // LANES) * LANES
 
     def place(region: np.ndarray, member: np.ndarray) -> np.ndarray:
         return np.searchsorted(keys, region * span + member) - first[region]
@@ -145,10 +137,10 @@ def plan(counts: np.ndarray, kept: np.ndarray, edges: np.ndarray, targets: np.nd
     # One front at each depth is being assembled at any time.
     most = np.zeros(regions.depth[-1] + 1, int)
     np.maximum.at(most, regions.depth, width * columns)
-    work, stored = _offsets(most)[regions.depth], pivots * width
+    work, stored = offsets(most)[regions.depth], pivots * width
     fronts = Front(
         *(pivots, columns - 1, width, first, last_edge - entering, last_edge),
-        *(work, work[regions.parent], width[regions.parent], _offsets(stored[turns])[turn]),
+        *(work, work[regions.parent], width[regions.parent], offsets(stored[turns])[turn]),
     )
     return Plan(
         rank,

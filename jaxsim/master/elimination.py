@@ -120,7 +120,7 @@ def _factorize(code: Code, factors: Factors, work: Array, rates: Array, losses: 
                     rate = (pivot < done).choose(rate, 0.0)
                     inward[pivot * front.width + i] = rate * factors.stays[states[pivot.at_most(i)]]
                     terms.append((rate, onward.after(pivot * front.width)))
-                with code.only_if(sum((rate for rate, _ in terms), 0.0) > 0.0):
+                with code.only_if(sum((rate for rate, _ in terms[1:]), terms[0][0]) > 0.0):
                     _add_rows(code, front, row, first, terms)
                 with code.only_if(i < (first + LANES).at_most(front.pivots)):
                     row[front.size] += losses[states[i]]

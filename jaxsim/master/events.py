@@ -9,7 +9,7 @@ import numpy as np
 from jax import lax
 from jax.flatten_util import ravel_pytree
 
-from jaxsim.master.links import Links, summed
+from jaxsim.master.links import Links
 from jaxsim.master.process import Numbers, Process
 from jaxsim.master.space import IMPOSSIBLE, Space, faces
 from jaxsim.master.timing import survival
@@ -21,6 +21,7 @@ from jaxsim.network.functions import Value
 from jaxsim.network.inputs import Input
 from jaxsim.network.rates import Scope
 from jaxsim.network.switches import just_after, switch_times
+from jaxsim.results.indexing import summed
 
 BAD_VALUE = -1  # beside the statuses of an EventQueue
 NEGLIGIBLE = 1e-12  # of probability in a wrong place: implicit steps leave less than this

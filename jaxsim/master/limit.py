@@ -9,12 +9,12 @@ import numpy as np
 
 from jaxsim.master import classes
 from jaxsim.master.classes import Chain, Stays
-from jaxsim.master.links import summed
 from jaxsim.master.process import Process
 from jaxsim.master.space import Space
 from jaxsim.network.functions import Value, array_module
 from jaxsim.network.inputs import is_traced
 from jaxsim.ode.factors import on_host
+from jaxsim.results.indexing import summed
 
 
 class Limit(NamedTuple):

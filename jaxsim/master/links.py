@@ -12,8 +12,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxsim.network.functions import Value, array_module
+from jaxsim.network.functions import Value
 from jaxsim.network.inputs import is_traced
+from jaxsim.results.indexing import summed
 
 
 @jax.tree_util.register_dataclass
@@ -84,13 +85,6 @@ class Links:
 def no_gradient(tree: Any) -> Any:
     """`stop_gradient`, which leaves NumPy's arrays as they are."""
     return jax.lax.stop_gradient(tree) if is_traced(tree) else tree
-
-
-def summed(index: Value, weights: Value, size: int) -> Value:
-    """The total weight at each index."""
-    if array_module(index, weights) is np:
-        return np.bincount(index, weights, size)
-    return jnp.zeros(size, weights.dtype).at[index].add(weights)
 
 
 def flow_matrix(targets: Any, rates: Any) -> Any:

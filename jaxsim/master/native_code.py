@@ -27,7 +27,7 @@ class Number:
     def __init__(self, code: "Code", value: Any) -> None:
         self.code, self.value = code, value
 
-    __add__ = __radd__ = _operator("add", "fadd")
+    __add__ = _operator("add", "fadd")
     __sub__ = _operator("sub", "fsub")
     __mul__ = _operator("mul", "fmul")
     __truediv__ = _operator("", "fdiv")
@@ -134,7 +134,7 @@ def compile_for(write: Callable[..., None], arguments: tuple) -> Callable[..., N
         Number(code, given) if own is int else Array(code, given, scalar_type(own))
         for given, own in zip(function.args, types, strict=True)
     ]
-    write(code, *tree.unflatten(stand_ins))
+    write(code, *jax.tree.unflatten(tree, stand_ins))
     code.ret_void()
     module = llvm.parse_assembly(str(function.module))
     module.triple, module.data_layout = machine.triple, str(machine.target_data)

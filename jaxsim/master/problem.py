@@ -13,7 +13,6 @@ from jaxsim.errors import ModelError, SimulationError, abridge, suggest
 from jaxsim.master import space as spaces
 from jaxsim.master.exponential import METHODS
 from jaxsim.master.frame import Frame, frame_for, rows_of, spanning
-from jaxsim.master.links import summed
 from jaxsim.master.process import Numbers, Process
 from jaxsim.master.space import Space
 from jaxsim.master.starts import Start
@@ -24,6 +23,7 @@ from jaxsim.network.functions import Value
 from jaxsim.network.inputs import is_traced
 from jaxsim.network.jumps import for_jumps
 from jaxsim.network.network import named
+from jaxsim.results.indexing import summed
 
 _BURST_TAIL = 1e-20  # the chance of a size that is counted as the greatest
 

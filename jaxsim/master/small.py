@@ -52,8 +52,8 @@ def _term(code: Code, step: _Step, u: Array, weight: Number, p: Array, result: A
     stay = step.chances.after(step.moves * step.width)
     for i in code.range(0, step.size, LANES):
         total = (weight * p.vectors[i]).plus_product(stay.vectors[i], u.vectors[i])
-        for move, shift in enumerate(step.shifts):
-            chances = step.chances.after(step.width * move)
+        for row, shift in enumerate(step.shifts):
+            chances = step.chances.after(step.width * row)
             total = total.plus_product(chances.vectors[i - shift], u.vectors[i - shift])
         result.vectors[i] = (total > _NORMAL).choose(total, 0.0)
     if step.table is not None:

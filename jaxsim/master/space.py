@@ -17,6 +17,7 @@ from jaxsim.master.links import Links, flow_matrix, reachable
 from jaxsim.master.process import Process
 from jaxsim.network.functions import Value, array_module
 from jaxsim.network.inputs import is_traced
+from jaxsim.results.indexing import ranges
 
 INSIDE, IMPOSSIBLE = -1, -2
 OTHER_METHODS = "js.statistics or js.simulate (sampled paths), or js.moments (means and variances)"
@@ -97,8 +98,7 @@ def _listed(frame: Frame, start: np.ndarray, limits: np.ndarray, most: int) -> n
         if lengths.sum() > most:
             return None
         lengths = lengths.astype(int)
-        steps = np.arange(lengths.sum()) + np.repeat(first - lengths.cumsum() + lengths, lengths)
-        counts = np.repeat(counts, lengths, 1) + weight[:, None] * steps
+        counts = np.repeat(counts, lengths, 1) + weight[:, None] * ranges(first, lengths)
     return counts[:, faces(counts, limits) == INSIDE].round()
 
 

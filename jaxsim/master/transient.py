@@ -11,7 +11,7 @@ from jaxsim.errors import SimulationError
 from jaxsim.master import growth, marching, small
 from jaxsim.master.events import Schedule
 from jaxsim.master.exponential import MOST_DENSE, exponential, jumps_worth_a_stiff_step, work
-from jaxsim.master.links import no_gradient, summed
+from jaxsim.master.links import no_gradient
 from jaxsim.master.marching import Fault, Revise
 from jaxsim.master.problem import Problem
 from jaxsim.master.process import Numbers, Process
@@ -20,6 +20,7 @@ from jaxsim.master.starts import unseen
 from jaxsim.master.timing import Timing, check_events, names_read, timing, without_gradient
 from jaxsim.network.functions import Value, array_module
 from jaxsim.network.inputs import is_traced
+from jaxsim.results.indexing import summed
 from jaxsim.results.room import check_room
 
 # Work for which a cheaper method is not worth compiling: on given bounds, and on bounds that are

@@ -11,7 +11,8 @@ from jaxsim.errors import ModelError, suggest
 from jaxsim.network.functions import Value, array_module
 from jaxsim.network.inputs import is_traced
 from jaxsim.results import distribution_plots, plots
-from jaxsim.results.distribution import Distribution, tallied
+from jaxsim.results.distribution import Distribution
+from jaxsim.results.indexing import summed
 from jaxsim.results.result import record, static
 
 if TYPE_CHECKING:
@@ -51,7 +52,7 @@ class Density(Distribution):
         index = np.ravel_multi_index(places, shape)
         index = index[..., None, :] if weights.ndim > index.ndim else index  # type: ignore[index]
         tally = array_module(weights).vectorize(
-            lambda i, w: tallied(i, w, math.prod(shape)), signature="(n),(n)->(b)"
+            lambda i, w: summed(i, w, math.prod(shape)), signature="(n),(n)->(b)"
         )
         return tally(index, weights).reshape(*weights.shape[:-1], *shape)
 

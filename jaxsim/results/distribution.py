@@ -17,6 +17,7 @@ from jaxsim.network.functions import Value, array_module
 from jaxsim.network.inputs import as_floats, is_traced
 from jaxsim.network.rates import Scope
 from jaxsim.results import distribution_plots, plots
+from jaxsim.results.indexing import summed
 from jaxsim.results.passage import Counts
 from jaxsim.results.result import (
     Origin,
@@ -49,14 +50,6 @@ class Projection:
     def __repr__(self) -> str:
         walls = ", reflecting" if self.boundary == "reflecting" else ""
         return f"{self.equation} equation, tol={self.tol:g}{walls}"
-
-
-def tallied(index: Value, weights: Value, size: int) -> Value:
-    """The total weight at each index. An index of `size` or more is left out."""
-    xp = array_module(index, weights)
-    if xp is np:
-        return np.bincount(np.minimum(index, size), weights, size + 1)[:size]
-    return xp.zeros(size).at[index].add(weights, mode="drop")
 
 
 def drawn(states: Value, weights: Value, key: Value, chains: Value) -> Value:
@@ -184,7 +177,7 @@ class Distribution(Result):
         for x, low, size in zip(amounts, *bins, strict=True):
             count = xp.round(x).astype(np.int64) - low
             index, inside = index * size + count, inside & (count >= 0) & (count < size)
-        return tallied(xp.where(inside, index, total), p, total)
+        return summed(xp.where(inside, index, total), p, total)
 
     def _binned(self, names: Sequence[str], lows: Sequence[int], sizes: Sequence[int]) -> Value:
         flat = self._each(
