@@ -15,7 +15,7 @@ import metropolis
 import moments
 import numpy as np
 import rate_equations
-from common import best, rebop_seconds
+from common import best, rebop_seconds, settled
 from scipy import integrate, optimize
 from scipy.sparse.linalg import expm_multiply
 from workloads import ring
@@ -36,7 +36,7 @@ class Job(NamedTuple):
 
 
 def seconds(call):
-    return lambda _: best(call, 2)[1]
+    return lambda _: settled(call)[1]
 
 
 def as_many_firings_by_rebop(net, end):

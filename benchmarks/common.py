@@ -31,6 +31,14 @@ def best(call, repeats=3):
     return min((timed(call) for _ in range(repeats)), key=lambda pair: pair[1])
 
 
+def settled(call, budget=1.0):
+    """`best` of as many calls as fit the budget, from 2 to 20."""
+    runs = [timed(call), timed(call)]
+    while len(runs) < 20 and sum(seconds for _, seconds in runs) < budget:
+        runs.append(timed(call))
+    return min(runs, key=lambda pair: pair[1])
+
+
 def process_seconds(*arguments, repeats=3):
     """Of a whole Python process, which like an installed package has its bytecode cached."""
     variables = os.environ | {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": _BYTECODE.name}

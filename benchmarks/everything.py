@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import jax
 from cases import CASES
-from common import best, process_seconds, timed
+from common import best, process_seconds, settled, timed
 
 
 class Row(NamedTuple):
@@ -32,21 +32,21 @@ class Row(NamedTuple):
         return min(self.small, self.large) if self.peer else math.inf
 
 
-def later_and_ratio(job, repeats):
-    result, seconds = best(lambda: job.ours(0), repeats)
+def later_and_ratio(job):
+    result, seconds = settled(lambda: job.ours(0))
     return seconds, job.peer_seconds(result) / seconds if job.peer else math.nan
 
 
 def measure(name):
     job, jitted, command = CASES[name](1), math.nan, math.nan
     first = timed(lambda: job.ours(0))[1]
-    later, small = later_and_ratio(job, 3 if first < 5 else 1)
+    later, small = later_and_ratio(job)
     if job.jit:
         compiled = jax.jit(job.ours)
         jitted = best(lambda: compiled(0), 4)[1]
     if job.command:
         command = process_seconds("-m", "jaxsim", *job.command.split(), repeats=1)
-    large = later_and_ratio(CASES[name](10), 2)[1] if job.peer else math.nan
+    large = later_and_ratio(CASES[name](10))[1] if job.peer else math.nan
     return Row(name, job.peer, small, large, first, later, jitted, command)
 
 

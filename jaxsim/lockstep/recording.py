@@ -45,6 +45,8 @@ def _assembled(cells: Iterator[Scalar], like: Any) -> Any:
 class _RecordingLanes(Lanes):
     """Leaves each access in the jaxpr as a primitive, and masks to the compiler."""
 
+    is_ahead = False
+
     def __init__(self, task: Task, width: int) -> None:
         self.task, self.width, self.lone, self.memory = task, width, width == 1, _TOKEN.type(0)
         with self.in_force():
@@ -71,6 +73,7 @@ class _RecordingLanes(Lanes):
     def write(
         self, name: str, index: Scalar, stride: Scalar, values: Sequence[Scalar], add: bool
     ) -> None:
+        assert not self.is_ahead, f"a step that may be taken back writes to {name!r}"
         (self.memory,) = _write(
             self.memory, index, stride, *values, name=name, add=add, results=(_TOKEN,)
         )
@@ -116,7 +119,9 @@ class _RecordingLanes(Lanes):
             note(k + 1, new)
             return k + 1, new
 
+        self.is_ahead = True
         _, end = self.together(lambda carry: carry[0] < steps, take, (np.int64(0), leaves))
+        self.is_ahead = False
         note(
             np.int64(0),
             [lax.convert_element_type(a, b.dtype) for a, b in zip(leaves, end, strict=True)],
