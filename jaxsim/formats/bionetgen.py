@@ -32,7 +32,7 @@ from jaxsim.network.parser import NAME, NUMBER, parse
 from jaxsim.network.reaction import MAX_ORDER, Side, Step
 from jaxsim.network.structure import Structure, bind, in_dependency_order
 
-_BUILT_IN = {"_pi": Number(math.pi), "_e": Number(math.e), "time": TIME}
+_BUILT_IN: dict[str, Expression] = {"_pi": Number(math.pi), "_e": Number(math.e), "time": TIME}
 _NUMBER, _FACTOR = re.compile(NUMBER), re.compile(f"{NUMBER}|{NAME}")
 
 
@@ -192,8 +192,8 @@ class _Reader:
             reactions=self._reactions(),
             observables=(*groups, *in_dependency_order(dict(functions))),
         )
-        params, initial = (
+        values = (
             {name: x.value if isinstance(x, Number) else x for name, x in given.items()}
             for given in (params, initial)
         )
-        return Network.blank(structure).replace(params=params, initial=initial)
+        return Network.blank(structure).replace(*values)

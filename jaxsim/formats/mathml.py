@@ -21,16 +21,16 @@ from jaxsim.network.expression import (
     substitute,
     walk,
 )
+from jaxsim.network.functions import TRIGONOMETRIC
 
 MAX_NODES = 1_000_000  # nested function definitions can multiply a formula's size
 NAN = Number(math.nan)
 RATE_OF = "rateOf"
 
-_CIRCULAR = ("sin", "cos", "tan", "sinh", "cosh", "tanh")
 # Our name for each function that means the same in both -> libsbml's.
 _SAME = {
-    **{name: f"FUNCTION_{name.upper()}" for name in (*_CIRCULAR, "abs", "exp", "floor")},
-    **{f"a{name}": f"FUNCTION_ARC{name.upper()}" for name in _CIRCULAR},
+    **{name: f"FUNCTION_{name.upper()}" for name in (*TRIGONOMETRIC, "abs", "exp", "floor")},
+    **{f"a{name}": f"FUNCTION_ARC{name.upper()}" for name in TRIGONOMETRIC},
     **{name: f"FUNCTION_{name.upper()}" for name in ("factorial", "min", "max", "rem")},
     **{name: f"LOGICAL_{name.upper()}" for name in ("and", "or", "xor", "not")},
     **{name: f"RELATIONAL_{name.upper()}" for name in ("lt", "gt", "eq")},

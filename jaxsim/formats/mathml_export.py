@@ -16,7 +16,7 @@ from jaxsim.network.expression import (
     call,
     substitute,
 )
-from jaxsim.network.functions import LOGICAL, RANDOM
+from jaxsim.network.functions import LOGICAL, RANDOM, TRIGONOMETRIC
 from jaxsim.network.inputs import Input, Steps
 from jaxsim.network.parser import parse
 from jaxsim.network.switches import COMPARISONS
@@ -24,7 +24,7 @@ from jaxsim.network.switches import COMPARISONS
 _TAGS = {"add": "plus", "mul": "times", "div": "divide", "neg": "minus", "pow": "power"}
 _TAGS |= {"le": "leq", "ge": "geq", "ne": "neq", "ceil": "ceiling", "log": "ln"}
 _TAGS |= {"log10": "log", "sqrt": "root"}
-_TAGS |= {f"a{name}": f"arc{name}" for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")}
+_TAGS |= {f"a{name}": f"arc{name}" for name in TRIGONOMETRIC}
 # The functions that SBML lacks, in terms of their arguments a, b and c.
 _SPELLED_OUT = {
     "expm1": "2*exp(a/2)*sinh(a/2)",

@@ -95,7 +95,7 @@ def _summary(closed: Jaxpr) -> _Summary:
         return [*map(setting, value)] if isinstance(value, tuple | list) else value
 
     parts = [*map(content, constants), *map(variable, [*jaxpr.constvars, *jaxpr.invars])]
-    size, widest, primitives = 0, 0, set()
+    size, widest, primitives = 0, 0, set[str]()
     for equation in jaxpr.eqns:
         name, variables = equation.primitive.name, [*equation.invars, *equation.outvars]
         # A call's other settings, such as its rule for derivatives, are new in each trace.

@@ -60,9 +60,8 @@ def schlogl(**values: Any) -> Network:
         0 -> X      @ k3
         X -> 0      @ k4
     """
-    return Network(lines, {"k1": 0.15, "k2": 0.0015, "k3": 20.0, "k4": 3.5}, {"X": 25}).with_values(
-        values
-    )
+    params = {"k1": 0.15, "k2": 0.0015, "k3": 20.0, "k4": 3.5}
+    return Network(lines, params, {"X": 25}).with_values(values)
 
 
 def sir(**values: Any) -> Network:

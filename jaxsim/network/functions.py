@@ -49,10 +49,10 @@ def _factorial(xp: Any, n: Value) -> Value:
 
 
 _UNARY = "exp expm1 log log1p log2 log10 sqrt abs sign floor ceil round trunc"
-_TRIGONOMETRIC = "sin cos tan sinh cosh tanh"
+TRIGONOMETRIC = ("sin", "cos", "tan", "sinh", "cosh", "tanh")
 FUNCTIONS: dict[str, Function] = {
-    **{name: _named(name) for name in (_UNARY + " " + _TRIGONOMETRIC).split()},
-    **{"a" + name: _named("arc" + name) for name in _TRIGONOMETRIC.split()},
+    **{name: _named(name) for name in (*_UNARY.split(), *TRIGONOMETRIC)},
+    **{"a" + name: _named("arc" + name) for name in TRIGONOMETRIC},
     "add": Function(None, lambda xp, *terms: functools.reduce(operator.add, terms)),
     "mul": Function(None, lambda xp, *factors: functools.reduce(operator.mul, factors)),
     "div": _named("divide", 2),

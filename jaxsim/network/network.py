@@ -21,12 +21,7 @@ from jaxsim.network.overrides import check_name, overridden, refuse_keywords, wi
 from jaxsim.network.overrides import named as named
 from jaxsim.network.rates import Scope
 from jaxsim.network.reaction import Reaction, Step, parse_reactions
-from jaxsim.network.structure import (
-    Definitions,
-    Structure,
-    bind_events,
-    in_dependency_order,
-)
+from jaxsim.network.structure import Definitions, Structure, bind_events, in_dependency_order
 
 
 def _plain(value: Value) -> Value:

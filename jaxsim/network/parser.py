@@ -17,7 +17,7 @@ from jaxsim.network.expression import (
     depth,
     walk,
 )
-from jaxsim.network.functions import FUNCTIONS, RANDOM
+from jaxsim.network.functions import FUNCTIONS, RANDOM, TRIGONOMETRIC
 from jaxsim.network.inputs import as_floats
 
 NAME = r"[^\W\d]\w*(?:\.[^\W\d]\w*)*"  # dots name local parameters: reaction.k
@@ -31,9 +31,8 @@ _INFIX = {
 _STRENGTH = {name: strength for name, (_, strength) in OPERATORS.items()}
 _STRENGTH["mod"] = _STRENGTH["mul"]
 _ASSOCIATIVE = ("add", "mul", "and", "or")
-_SYNONYMS = {"ln": "log", "ceiling": "ceil", "power": "pow"} | {
-    "arc" + name: "a" + name for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")
-}
+_SYNONYMS = {"ln": "log", "ceiling": "ceil", "power": "pow"}
+_SYNONYMS |= {f"arc{name}": f"a{name}" for name in TRIGONOMETRIC}
 _USAGES = {
     "hill": "hill(x, K, n)",
     "repress": "repress(x, K, n)",

@@ -102,7 +102,9 @@ def write(result: Any, path: str | os.PathLike[str]) -> None:
 def read(path: str | os.PathLike[str]) -> Any:
     """Reads back a result that `save` wrote.
 
-    >>> run = js.open("run.nc")  # doctest: +SKIP
+    >>> js.simulate(js.models.birth_death(), 1.0, n=10, seed=0).save("run.nc")
+    >>> js.open("run.nc")["X"].shape
+    (10, 101)
     """
     import xarray
 
