@@ -192,8 +192,8 @@ class _Reader:
             reactions=self._reactions(),
             observables=(*groups, *in_dependency_order(dict(functions))),
         )
-        values = (
+        values, amounts = (
             {name: x.value if isinstance(x, Number) else x for name, x in given.items()}
             for given in (params, initial)
         )
-        return Network.blank(structure).replace(*values)
+        return Network.blank(structure).replace(values, amounts)
