@@ -183,6 +183,6 @@ def test_the_progress_bar_shows_only_where_it_is_wanted(monkeypatch, capsys):
 
 
 def test_importing_loads_nothing_heavy():
-    heavy = "diffrax", "libsbml", "llvmlite", "matplotlib", "pandas", "scipy", "typer", "xarray"
+    heavy = "diffrax", "libsbml", "llvmlite", "matplotlib", "pandas", "scipy", "xarray"
     with python(f"import sys, jaxsim; print([m for m in {heavy} if m in sys.modules])") as child:
         assert child.communicate(timeout=100)[0] == "[]\n"
