@@ -67,7 +67,7 @@ class _Graph:
         labels = np.where(self.reached, closed_classes(chain.targets, able & chain.inside), -1)
         self.closed = labels >= 0
         used = able & (chain.inside | ~self.closed) & self.reached
-        self.moving = used.any(0)
+        self.moving, self.transient = used.any(0), self.reached & ~self.closed
         # A rate of 0 may have a derivative. But in a box, a move past one side comes in at another.
         idle = self.moving & self.reached[chain.targets]
         idle &= ~self.closed | (labels[chain.targets] == labels)
@@ -79,6 +79,7 @@ class _Graph:
             check_room(size, "The factors", f"Use {OTHER_METHODS}.", error=TooLarge)
         # The state that is eliminated last is in the middle, and so seldom too unlikely.
         self.anchor = _best_of_each(labels, self.plan.ranks)
+        self.firsts = np.unique(self.anchor[self.closed])  # a state of each closed class
         self.first_plan, self.nnz = self.stopping_at(self.anchor), 4 * len(edges)
 
     def stopping_at(self, anchor: np.ndarray) -> dissection.Plan:
@@ -100,11 +101,11 @@ def stays(*fields: np.ndarray, for_derivatives: bool = False) -> Stays:
     if not (chain.p > 0).any():  # an impossible start, under tracing
         return Stays(0 * chain.p, np.full(len(chain.p), -1), chain.p > 0, np.float64(np.inf))
     graph, key = _graph_of(chain)
-    states, leaving = np.arange(len(chain.p)), chain.rates.sum(0) * graph.moving
+    leaving = chain.rates.sum(0) * graph.moving
 
     def attempt(plan: dissection.Plan, anchor: np.ndarray) -> tuple:
-        factors = factorize(plan, chain.rates, _LEAK)
-        sources = np.where(graph.closed, anchor == states, chain.p * graph.moving)
+        factors, sources = factorize(plan, chain.rates, _LEAK), chain.p * graph.transient
+        sources[anchor[graph.firsts]] = 1
         return factors, anchor, factors.time_in(sources), _LEAK * factors.earned_from(leaving)
 
     factors, anchor, time, leaked = attempt(graph.first_plan, graph.anchor)

@@ -77,12 +77,15 @@ def _stays_slope(_: bool, primals: tuple[Chain], tangents: tuple[Chain]) -> tupl
     return found, Stays(time, none, none, jnp.zeros(()))
 
 
-def _edge_errors(process: Process, space: Space, rates: Value, faces: Value, p: Value) -> Value:
+def _by_face(space: Space, face: Value, amounts: Value) -> Value:
+    return (face == np.arange(space.limits.size)[:, None]) @ amounts
+
+
+def _edge_errors(process: Process, space: Space, rates: Value, face: Value, p: Value) -> Value:
     """For each face, twice the flux that it turns back in the time its species takes to relax."""
-    xp, flux = array_module(rates, p), rates * p
-    turned = summed(faces.ravel() + 2, flux.ravel(), space.limits.size + 2)[2:]
+    xp, turned = array_module(rates, p), _by_face(space, face, space.links.inflow(rates, p))
     centred = space.counts - (space.counts @ p / xp.maximum(p.sum(), 1e-300))[:, None]
-    diffusion = flux.sum(1) @ process.changes**2 / 2
+    diffusion = rates @ p @ process.changes**2 / 2
     relaxation = (centred**2 @ p + 1) / xp.where(diffusion > 0, diffusion, 1.0)
     return xp.minimum(2 * turned * relaxation.repeat(2), 2.0)
 
@@ -93,8 +96,9 @@ def limit_of(
     """Closed classes reflect at the limits. Elsewhere, what crosses them is lost."""
     links, xp = space.links, array_module(rates, p, space.face)
     face = xp.where(arrived, -1, space.face)
-    faces = face[links.targets()]
-    chain = Chain(space.counts, process.changes, links.targets(), rates, faces < 0, p)
+    chain = Chain(
+        space.counts, process.changes, links.targets(), rates, (face < 0)[links.targets()], p
+    )
     time, anchor, reached, rounding = _stays(chain)
     closed = anchor >= 0
     entering = closed * (p + links.inflow(rates, time * ~closed))
@@ -102,8 +106,8 @@ def limit_of(
     limit = time * ended[anchor + 1]
 
     inside = limit * space.live
-    leaks = summed(face + 2, limit, space.limits.size + 2)[2:]
-    leaks += _edge_errors(process, space, rates, faces, inside)
+    leaks = _by_face(space, face, limit)
+    leaks += _edge_errors(process, space, rates, face, inside)
     if process.passage is None:
         return Limit(inside, leaks, np.nan, reached, rounding)
     is_whole = summed(anchor + 1, (rates * ~chain.inside).sum(0), links.size + 1)[anchor + 1] == 0
@@ -112,7 +116,7 @@ def limit_of(
     # Losing paths at the limits would cut short the rare long stays, so the wait reflects there.
     again = _stays(chain._replace(rates=rates * chain.inside))
     time = again.time * (again.anchor < 0)
-    leaks += _edge_errors(process, space, rates, faces, time / xp.maximum(time.sum(), 1e-300))
+    leaks += _edge_errors(process, space, rates, face, time / xp.maximum(time.sum(), 1e-300))
     return Limit(
         inside, leaks, xp.where(never, np.inf, time.sum()), reached, rounding + again.error
     )

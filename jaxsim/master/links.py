@@ -62,6 +62,8 @@ class Links:
 
     def inflow(self, rates: Value, p: Value) -> Value:
         """The probability that enters each state in unit time."""
+        if self.table is None and is_traced(rates, p):
+            return sum(jnp.roll(row * p, by) for row, by in zip(rates, self.shifts, strict=True))
         return summed(self.targets().ravel(), (rates * p).ravel(), self.size)
 
     def applied(self, rates: Value, p: Value) -> Value:
