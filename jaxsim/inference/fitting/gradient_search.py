@@ -35,16 +35,17 @@ class GradientSearch:
         loss.floor = _FLOOR
         ends = [self._descend(Descent(loss(point))) for point in points]
         found = min(ends, key=lambda end: end.best.loss)
-        if self._may_be_local(found):
+        floored, bare = found.best, self._without_floor(found.best)
+        if self._may_be_local(found, bare):
             other = self._descend(Descent(self._best_scattered(points[0], key)))
             found = other if other.best.loss < found.best.loss - CONVERGED else found
         found = self._within_bounds(found)
+        if found.best is not floored:
+            floored, bare = found.best, self._without_floor(found.best)
 
-        floored, loss.floor = found.best, 0.0
-        found = found._replace(best=loss(floored.point))
-        if not abs(found.best.loss - floored.loss) < CONVERGED / 10:
+        loss.floor, found = 0.0, found._replace(best=bare)
+        if not abs(bare.loss - floored.loss) < CONVERGED / 10:
             found = self._within_bounds(self._descend(found))
-
         if found.best.loss == np.inf:
             raise explain_failure(likelihood, self.decode(floored.point), found.best.found)
         if fault := likelihood.explain_leak(found.best.found):
@@ -66,18 +67,20 @@ class GradientSearch:
         found, loss.most_work = optimizers.by_lbfgs(loss, start, self.steps), np.inf
         return found
 
-    def _may_be_local(self, found: Descent) -> bool:
+    def _without_floor(self, trial: Trial) -> Trial:
+        self.loss.floor = 0.0
+        bare, self.loss.floor = self.loss(trial.point), _FLOOR
+        return bare
+
+    def _may_be_local(self, found: Descent, bare: Trial) -> bool:
         """Whether to look elsewhere. Where solving is cheap, that is always worth it."""
         loss, best = self.loss, found.best
         if best.loss == np.inf or (self.optimizer is None and self.likelihood.via != "master"):
             return True
         if found.hessian is None or loss.is_out_of_work:
             return False
-        if uncertainty.errors(found.hessian).groups:  # it may be a plateau
-            return True
-        loss.floor = 0.0
-        leans_on_floor, loss.floor = loss(best.point).loss > best.loss + 1, _FLOOR
-        return leans_on_floor
+        is_on_plateau = bool(uncertainty.errors(found.hessian).groups)
+        return is_on_plateau or bare.loss > best.loss + 1
 
     def _best_scattered(self, centre: np.ndarray, key: Value) -> Trial:
         key, size = jax.random.fold_in(key, 1), len(centre)

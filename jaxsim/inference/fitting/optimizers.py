@@ -76,7 +76,8 @@ def lbfgs_round(
         step = -np.asarray(step)
         if hessian is None and is_fresh and slope.any():
             step = -slope / np.linalg.norm(slope)  # on a plateau the slope gives no scale
-        if not step @ slope < 0 or (hessian is not None and slope @ slope < 2 * _AIMED_FOR):
+        is_there = hessian is not None and slope @ slope < 2 * _AIMED_FOR
+        if is_there or not -step @ slope > (0 if is_fresh else _AIMED_FOR / 10):
             break
         before, (at, length) = at, _line_search(loss, at, basis @ step)
         is_clipped = np.abs(at.point - before.point - length * basis @ step).max() > 1e-12
@@ -129,7 +130,8 @@ def by_lbfgs(loss: Loss, start: Descent, max_steps: int) -> Descent:
 def polished(loss: Loss, at: Trial, hessian: Hessian) -> Trial:
     """A last Newton step across any ridge. Off its crest, a curved ridge does not look flat."""
     steep = hessian.whitening[:, hessian.sizes > 1]
-    if not 0 < hessian.gain(at.slope) < CONVERGED:
+    is_on_crest = np.linalg.norm(at.slope) <= 1e-4 * np.abs(hessian.sizes).min(initial=np.inf)
+    if is_on_crest or not 0 < hessian.gain(at.slope) < CONVERGED:
         return at
     trial = loss.within_limits(at.point - steep @ (at.slope @ steep))
     is_nearer = np.linalg.norm(trial.slope @ steep) < np.linalg.norm(at.slope @ steep)
