@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from jaxsim.errors import ModelError, abridge
+from jaxsim.errors import abridge
+from jaxsim.inference.fitting.plots import axes_for
 from jaxsim.metropolis.chains import Chains, Draws
 from jaxsim.network.functions import Value
 from jaxsim.results import plots
@@ -27,24 +28,18 @@ class _Parameters(Draws):
     def plot(self, names: str | Iterable[str] | None = None, ax: Any = None) -> Any:
         """A histogram of each parameter. Returns the axes, as an array if there are several."""
         chosen = plots.chosen(self.names, names)
-        if ax is None:
-            import matplotlib.pyplot as plt
-
-            size = 3.2 * len(chosen) + 0.5, 3
-            ax = plt.subplots(1, len(chosen), figsize=size, layout="constrained")[1]
-        if np.size(ax) < len(chosen):
-            raise ModelError(f"{len(chosen)} parameters need as many axes. Pick one with names=.")
-        for name, own in zip(chosen, np.ravel(ax), strict=False):
+        grid = axes_for(len(chosen), ax)
+        for name, own in zip(chosen, grid, strict=True):
             self.plot_histogram(name, own, bins=40)
-        return ax
+        return grid[0] if len(grid) == 1 else grid
 
-    def _listing(self, heading: str) -> str:
+    def __repr__(self) -> str:
         width = max(map(len, self.names))
         rows = [
             f"{name:{width}} = {self.params[name]:.4g}, 95% from {low:.4g} to {high:.4g}"
             for name, (low, high) in self.intervals().items()
         ]
-        return "\n  ".join([heading, *rows])
+        return "\n  ".join([self._heading(), *rows])
 
 
 @record
@@ -60,9 +55,6 @@ class Posterior(_Parameters, Chains):
         how = f"via {self.via}" if self.particles is None else f"{self.particles:,} particles"
         state = f"{np.mean(self.acceptance):.0%} accepted" + ("" if self.mixed else ", NOT MIXED")
         return f"Posterior({n:,} chains of {kept:,} draws, {how}, {state})"
-
-    def __repr__(self) -> str:
-        return self._listing(self._heading())
 
 
 @record
@@ -95,6 +87,3 @@ class ApproximatePosterior(_Parameters):
         parts = f"{self.n:,} draws", f"{self.simulations:,} simulations"
         state = f"tolerance {self.tolerance:.3g}" + ("" if self.converged else ", NOT CONVERGED")
         return f"ApproximatePosterior({abridge([*parts, state])})"
-
-    def __repr__(self) -> str:
-        return self._listing(self._heading())

@@ -95,9 +95,10 @@ def _histogram(ax: Any, view: _View, index: int) -> None:
     ax.set(xlabel=plots.literal(view.table.columns[view.column]), ylabel="probability")
 
 
-def _grid(count: int, ax: Any) -> np.ndarray:
+def axes_for(count: int, ax: Any) -> np.ndarray:
+    """`count` axes: the user's, or else a new grid."""
     if ax is not None and np.size(ax) < count:
-        raise ModelError(f"These data need {count} axes, and ax= has {np.size(ax)}.")
+        raise ModelError(f"This plot needs {count} axes, and ax= has {np.size(ax)}.")
     if ax is not None or count == 1:
         return np.ravel(plots.axes(ax))[:count]
     import matplotlib.pyplot as plt
@@ -116,7 +117,7 @@ def over_data(likelihood: Likelihood, ax: Any) -> Any:
     courses = [view for view in views if view.is_course]
     bars = [(view, i) for view in views if not view.is_course for i in range(len(view.times))]
     shown = np.unique(np.linspace(0, len(bars) - 1, min(len(bars), _MOST_PANELS)).round())
-    grid = _grid(len(shown) + bool(courses), ax)
+    grid = axes_for(len(shown) + bool(courses), ax)
     for own, place in zip(grid, shown.astype(int), strict=False):
         _histogram(own, *bars[place])
     if bars:

@@ -170,12 +170,6 @@ class Fit(Outcome):
         return "\n  ".join([self._heading(), *rows, *self.notes])
 
     def _repr_html_(self) -> str:
-        errors, intervals = self.standard_errors, self.intervals()
-        rows = "".join(
-            f"<tr><th>{html.escape(name)}</th><td>{value:.5g}</td><td>{errors[name]:.2g}</td>"
-            f"<td>{intervals[name][0]:.3g} to {intervals[name][1]:.3g}</td></tr>"
-            for name, value in zip(self.free, self.values, strict=True)
-        )
-        head = "<tr><th></th><th>estimate</th><th>standard error</th><th>95% interval</th></tr>"
+        table = self.to_pandas().to_html(float_format="{:.4g}".format, index_names=False)
         notes = "".join(f"<div>{html.escape(note)}</div>" for note in self.notes)
-        return f"<b>{html.escape(self._heading())}</b><table>{head}{rows}</table>{notes}"
+        return f"<b>{html.escape(self._heading())}</b>{table}{notes}"

@@ -178,7 +178,10 @@ class BoundsFinder:
         return self._rounded(box)
 
     def _at_rest(self, series: Experiment, bounds: Mapping[str, Any]) -> Distribution:
-        limits = self.limits | {"tol": self.allowed / 4, "max_work": 20 * self.limits["max_work"]}
+        limits: Any = self.limits | {
+            "tol": self.allowed / 4,
+            "max_work": 20 * self.limits["max_work"],
+        }
         return master.stationary(series.resting_model(), bounds=bounds, on_failure="flag", **limits)
 
     def _around_model(self, series: Experiment, known: Mapping[str, Any]) -> Box:
@@ -194,8 +197,9 @@ class BoundsFinder:
         points = growth.scouted(problem, series.t0, end) if end > series.t0 else points
         limits, species = growth.around(problem, points), series.network.species
         box = hull(box, dict(zip(species, limits.T, strict=True)))
+        is_given_law = isinstance(series.start, Distribution)
         # The states of a given law are traced, so no conserved total is known for them.
-        needed = range(len(species)) if start is series.start is not None else problem.frame.free
+        needed = range(len(species)) if is_given_law else problem.frame.free
         names = (species[i] for i in needed if np.isfinite(limits[1, i]))
         return {name: box[name] for name in names if name not in known}
 

@@ -107,23 +107,25 @@ class Experiment:
         centred = states - weights @ states
         return weights @ states, centred.T * weights @ centred
 
-    def at(self, point: Value, rows: Rows) -> "Experiment":
-        """One series, with the free values at `point`."""
+    def _at(self, point: Value, rows: Rows) -> "Experiment":
         moved = unpacked(self.network, self.free, point)
         network = self.network.with_values({**moved, **rows.conditions})
         return self.replace(model=FixedCounts(network), rows=rows)
 
+    def one(self, index: int, point: Value) -> "Experiment":
+        """One series, with the free values at `point`."""
+        return self._at(point, jax.tree.map(lambda x: x[index], self.rows))
+
     def series(self, point: Value) -> Iterator["Experiment"]:
-        for i in range(len(self.rows.times)):
-            yield self.at(point, jax.tree.map(lambda x, i=i: x[i], self.rows))
+        return (self.one(index, point) for index in range(len(self.rows.times)))
 
     def each(self, work: Callable[["Experiment", Value], Any], point: Value, key: Value) -> Any:
         """`work(series, key)` for every series, stacked. It is compiled once for all."""
         count = len(self.rows.times)
         if count == 1:
-            return jax.tree.map(lambda x: jnp.asarray(x)[None], work(next(self.series(point)), key))
+            return jax.tree.map(lambda x: jnp.asarray(x)[None], work(self.one(0, point), key))
         keys = None if key is None else jax.random.split(key, count)
-        return jax.lax.map(lambda own: work(self.at(point, own[0]), own[1]), (self.rows, keys))
+        return jax.lax.map(lambda own: work(self._at(point, own[0]), own[1]), (self.rows, keys))
 
     def reader(self, amounts: Any, values: Value, t: Value) -> Read:
         return Scope(self.network.structure, amounts, values, self.network.extras, t).__getitem__

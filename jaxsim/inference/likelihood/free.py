@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from jaxsim.network import Network
-from jaxsim.network.functions import Value
+from jaxsim.network.functions import Value, array_module
 from jaxsim.network.inputs import Input, as_floats
 
 
@@ -68,8 +68,7 @@ def _like(value: Any, numbers: Value) -> Any:
     if isinstance(value, Input):
         return value.tree_unflatten(None, (value.times, numbers))
     leaves, tree = jax.tree.flatten(value)
-    ends = np.cumsum([leaf.size for leaf in leaves])
-    return tree.unflatten(
-        numbers[end - leaf.size : end].reshape(leaf.shape)
-        for leaf, end in zip(leaves, ends, strict=True)
+    pieces = array_module(numbers).split(numbers, np.cumsum([x.size for x in leaves])[:-1])
+    return jax.tree.unflatten(
+        tree, [x.reshape(old.shape) for x, old in zip(pieces, leaves, strict=True)]
     )

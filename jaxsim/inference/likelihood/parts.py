@@ -35,7 +35,7 @@ class Part(NamedTuple):
 
     @property
     def workload(self) -> Workload | None:
-        return self.finder and self.finder.workload(self.experiment.bounds)
+        return self.finder.workload(self.experiment.bounds) if self.finder else None
 
     def experiment_for(self, points: Iterable[Value]) -> Experiment:
         """With the master equation's method fixed, if one serves all of these points."""

@@ -46,7 +46,7 @@ class Master(Route):
             network, options, t0=series.t0, tol=self.tol, bounds=bounds, method=self.method
         )
 
-    def start(self, series: Experiment) -> tuple[Distribution | None, Value]:
+    def start(self, series: Experiment) -> tuple[Any, Value]:
         """The law at t0, and its leaks."""
         if not series.starts_at_rest:
             return series.start, np.zeros(2 * len(series.network.species))
@@ -59,7 +59,6 @@ class Master(Route):
         """The distribution at `times`, and the leaks."""
         start, leaks = self.start(series)
         if series.starts_at_rest and series.is_instant and revise is None:
-            assert start is not None
             rows = {"probabilities": start.probabilities, "values": series.network.values}
             rows = {name: jnp.tile(row, (len(times), 1)) for name, row in rows.items()}
             return dataclasses.replace(start, times=times, **rows), leaks

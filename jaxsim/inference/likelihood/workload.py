@@ -2,7 +2,6 @@
 
 from typing import NamedTuple
 
-import jax
 import numpy as np
 
 from jaxsim.inference.likelihood.experiment import Experiment
@@ -48,8 +47,8 @@ class Workload:
         count, start = len(rows.times), factor_work(links) * experiment.starts_at_rest
         if experiment.is_instant:
             return Work(count * start, count * start)
-        ends = (jax.tree.map(lambda x, i=i: x[i], rows) for i in {0, count - 1})  # of conditions
-        jumps = np.max([self._jumps(experiment.at(point, own)) for own in ends])
+        # Series are in order of their conditions, so the fastest is at one end.
+        jumps = np.max([self._jumps(experiment.one(i, point)) for i in {0, count - 1}])
         costs = work(links, jumps, rows.times.shape[1])
         return Work(
             count * (start + min(costs.values())), count * (start + costs["uniformization"])
