@@ -12,6 +12,7 @@ from expectations import SIGMAS, assert_frequency, assert_mean
 from scipy import stats
 
 import jaxsim as js
+from jaxsim.inference.fitting.loss import Budget
 
 TRUTH = {"k_on": 0.8, "k_off": 1.5, "km": 25.0}
 GENE = js.models.telegraph(**TRUTH)
@@ -93,6 +94,15 @@ def test_rates_that_only_enter_as_a_product_are_named():
     assert found.params["a"] * found.params["b"] == pytest.approx(counts[:, 0].mean(), 1e-5)
     error = pytest.approx((counts[:, 1].mean() / 5000) ** 0.5, 1e-3)
     assert found.standard_errors == {"a": np.inf, "b": np.inf, "c": error, "idle": np.inf}
+
+
+def test_a_budget_ends_a_descent_once_doubling_the_work_gains_little():
+    budget, works = Budget(1e12, 1e6, 100.0), 1e6 * 2.1 ** np.arange(1, 20)
+    taken = []
+    for work in filter(budget.allows, works):
+        budget.note(work, 1e8 / work)
+        taken.append(1e8 / work)
+    assert budget.is_spent and taken[-3] - taken[-2] > 0.05 > taken[-2] - taken[-1]
 
 
 def test_saving_plotting_and_the_bar(best, tmp_path, capsys):

@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxsim.errors import SimulationError
 from jaxsim.inference.fitting import hessian, optimizers, uncertainty
-from jaxsim.inference.fitting.loss import Loss, Trial, best_of
+from jaxsim.inference.fitting.loss import Budget, Loss, Trial, best_of
 from jaxsim.inference.fitting.optimizers import CONVERGED, Descent
 from jaxsim.inference.fitting.uncertainty import Optimum
 from jaxsim.inference.likelihood.failures import explain_failure
@@ -18,8 +18,8 @@ from jaxsim.network.functions import Value
 
 _FLOOR = 1e-10  # of a row's probability, while the search is still far off
 _OUT_OF_WORK = (
-    "The search stopped at max_work=, on its way to ever faster rates. The data may fix only their "
-    "ratio, such as a burst size. Fix one of them, or give it limits=."
+    "The search stopped on its way to ever faster rates, which gained little or passed max_work=. "
+    "The data may fix only their ratio, such as a burst size. Fix one of them, or give it limits=."
 )
 
 
@@ -50,7 +50,7 @@ class GradientSearch:
             raise explain_failure(likelihood, self.decode(floored.point), found.best.found)
         if fault := likelihood.explain_leak(found.best.found):
             raise SimulationError(f"The best fit cannot be trusted. {fault}")
-        if loss.is_out_of_work:
+        if found.is_out_of_work:
             warnings.warn(_OUT_OF_WORK, RuntimeWarning, stacklevel=3)
         return self._with_errors(found, [end.best.loss for end in ends])
 
@@ -63,8 +63,9 @@ class GradientSearch:
         # Smoothly varying rates cost in proportion to the fastest, which may be sent to infinity.
         loads = [own.workload for own in self.likelihood.parts]
         if limit := sum(own.problem.settings.max_work for own in loads if own and own.is_smooth):
-            loss.most_work, loss.refusals = max(limit, 1.1 * loss.work(start.best.point)), 0
-        found, loss.most_work = optimizers.by_lbfgs(loss, start, self.steps), np.inf
+            most = 0.0 if start.is_out_of_work else limit  # then it goes no faster than it starts
+            loss.budget = Budget(most, loss.work(start.best.point), start.best.loss)
+        found, loss.budget = optimizers.by_lbfgs(loss, start, self.steps), None
         return found
 
     def _without_floor(self, trial: Trial) -> Trial:
@@ -74,10 +75,10 @@ class GradientSearch:
 
     def _may_be_local(self, found: Descent, bare: Trial) -> bool:
         """Whether to look elsewhere. Where solving is cheap, that is always worth it."""
-        loss, best = self.loss, found.best
+        best = found.best
         if best.loss == np.inf or (self.optimizer is None and self.likelihood.via != "master"):
             return True
-        if found.hessian is None or loss.is_out_of_work:
+        if found.hessian is None or found.is_out_of_work:
             return False
         is_on_plateau = bool(uncertainty.errors(found.hessian).groups)
         return is_on_plateau or bare.loss > best.loss + 1
@@ -105,6 +106,6 @@ class GradientSearch:
         exact = hessian.measure(loss, at, rough, central=True)
         converged = bool(exact.gain(at.slope) < CONVERGED and (exact.sizes > -1).all())
         errors = uncertainty.errors(exact, uncertainty.sandwich_spread(likelihood, exact))
-        if converged and not loss.is_out_of_work:
+        if converged and not found.is_out_of_work:
             errors = uncertainty.profiled(loss, at, exact, errors)
         return Optimum(at.point, at.loss, errors, converged, ends)

@@ -11,6 +11,8 @@ from jaxsim.inference.fitting.coordinates import Coordinates
 from jaxsim.inference.likelihood.likelihood import Evaluation, Likelihood
 
 Report = Callable[[float], None]
+_NOTICEABLE = 5e6  # work, at which a gradient with smoothly varying rates takes about 0.1 s
+_WORTH_A_DOUBLING = 0.05  # of log-likelihood
 
 
 class Trial(NamedTuple):
@@ -20,6 +22,28 @@ class Trial(NamedTuple):
     found: Evaluation
 
 
+class Budget:
+    """Stops a descent towards ever faster rates, which cost ever more and gain ever less."""
+
+    def __init__(self, most: float, work: float, loss: float) -> None:
+        self.most, self.refusals = max(most, 1.1 * work), 0
+        self.work, self.loss = work, loss  # when the work last doubled
+
+    def allows(self, work: float) -> bool:
+        self.refusals += work > self.most
+        return not work > self.most
+
+    def note(self, work: float, loss: float) -> None:
+        if work > 2 * self.work and loss < self.loss:
+            if work > _NOTICEABLE and self.loss - loss < _WORTH_A_DOUBLING:
+                self.most = 1.1 * work
+            self.work, self.loss = work, loss
+
+    @property
+    def is_spent(self) -> bool:
+        return self.refusals >= 2
+
+
 class Loss:
     """Minus the log-likelihood and its slope, at any coordinates."""
 
@@ -27,12 +51,11 @@ class Loss:
         self.likelihood, self.coordinates, self.report = likelihood, coordinates, report
         self.evaluations = 0
         self.floor = 0.0  # see `Route.terms`
-        self.most_work, self.refusals = np.inf, 0  # a point that costs more is refused
+        self.budget: Budget | None = None  # during a descent that needs one
 
     def __call__(self, point: np.ndarray, key: Any = None) -> Trial:
         """With a `key`, it is an estimate and has no slope."""
-        if self.most_work < np.inf and self.work(point) > self.most_work:
-            self.refusals += 1
+        if self.budget and not self.budget.allows(work := self.work(point)):
             return Trial(point, np.inf, 0 * point, Evaluation(-np.inf, ()))
         values, is_smooth = self.coordinates.decode(point), key is None
         found = self.likelihood.evaluate(values, key, self.floor, gradient=is_smooth)
@@ -40,7 +63,10 @@ class Loss:
         is_sound = np.isfinite(found.total) and np.isfinite(slope).all()
         self.evaluations += 1
         self.report(float(found.total))
-        return Trial(point, -float(found.total) if is_sound else np.inf, slope, found)
+        loss = -float(found.total) if is_sound else np.inf
+        if self.budget:
+            self.budget.note(work, loss)
+        return Trial(point, loss, slope, found)
 
     def within_limits(self, point: np.ndarray) -> Trial:
         """At the nearest point that the limits allow."""
@@ -62,8 +88,7 @@ class Loss:
 
     @property
     def is_out_of_work(self) -> bool:
-        """Whether the search keeps pressing towards rates too fast to solve."""
-        return self.refusals >= 2
+        return self.budget is not None and self.budget.is_spent
 
 
 def best_of(trials: Iterable[Trial]) -> Trial:

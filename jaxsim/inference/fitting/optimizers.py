@@ -21,6 +21,7 @@ _PATIENCE = 100  # steps in which a user's optimiser must gain something
 class Descent(NamedTuple):
     best: Trial
     hessian: Hessian | None = None  # a rough one, near the best point
+    is_out_of_work: bool = False
 
 
 @functools.cache
@@ -102,7 +103,7 @@ def _off_saddle(loss: Loss, at: Trial, hessian: Hessian) -> Trial:
 
 def by_lbfgs(loss: Loss, start: Descent, max_steps: int) -> Descent:
     """Rounds of L-BFGS, between which the Hessian is measured to start the next one well."""
-    at, hessian = start
+    at, hessian, _ = start
     length = min(max_steps, 12 + 2 * len(at.point))
     for _ in range(-(-max_steps // length)):
         if hessian is not None and not hessian.spans(~loss.is_held(at)):
@@ -124,7 +125,7 @@ def by_lbfgs(loss: Loss, start: Descent, max_steps: int) -> Descent:
             before, at = at, _off_saddle(loss, at, hessian)
             if before.loss - at.loss < CONVERGED / 10:
                 return Descent(before, hessian)
-    return Descent(at, hessian)
+    return Descent(at, hessian, loss.is_out_of_work)
 
 
 def polished(loss: Loss, at: Trial, hessian: Hessian) -> Trial:
