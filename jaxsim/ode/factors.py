@@ -1,4 +1,4 @@
-"""Sparse LU factors from SciPy, kept for as long as the same matrix keeps coming back."""
+"""Sparse LU factors on the host: making them, keeping them, and calling out to them from JAX."""
 
 import collections
 import functools
