@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from common import best, firing_rate, mass_action, timed
-from workloads import EXACT
+from workloads import EXACT, gene_ring
 
 import jaxsim as js
 from jaxsim.inference.particles import particle_filter
@@ -38,6 +38,7 @@ def workloads():
     return named | {
         "hill": (hill, end),
         "repressilator": (js.models.repressilator(), 20.0),
+        "gene ring": (gene_ring(5), 20.0),
         "sin(t)": (wave, end),
         "neural": (neural, end),
     }
@@ -96,7 +97,7 @@ def particles():
         for n in (CHAINS // 2, 8 * CHAINS):
             options = {"n": n, "seed": 0}
             rates = [
-                firing_rate(functools.partial(*call, **options), repeats=6)
+                firing_rate(functools.partial(*call, **options), repeats=20 if n < CHAINS else 3)
                 for call in [(particle_filter, net, times, weight), (js.simulate, net, times)]
             ]
             print(f"{label:10}{n:9,} particles{rates[0] / rates[1]:6.0%} of the firings a second")

@@ -13,6 +13,7 @@ from common import firing_rate, timed
 import jaxsim as js
 
 SCHLOGL, SETS = js.models.schlogl(), ("X < 20", "X > 60")
+BURSTS = js.Network("0 -> geometric(10) P @ 4 \n P -> 0 @ 1")
 # The network, the species, the count to reach, the time, and bounds that hold that count.
 RARE = {
     "birth and death": (js.models.birth_death(), "X", 43, 10.0, {}),
@@ -20,6 +21,7 @@ RARE = {
     "Schlögl": (SCHLOGL, "X", 172, 10.0, {}),
     "telegraph": (js.models.telegraph(), "M", 80, 20.0, {}),
     "gene expression": (js.models.gene_expression(), "P", 950, 100.0, {"M": (0, 55)}),
+    "huge bursts": (BURSTS, "P", 400, 5.0, {"P": (0, 600)}),
 }
 
 
@@ -59,7 +61,7 @@ def rare_event(name, net, species, count, t_max, bounds, repeats):
         found = js.switching.rare(net, condition, t_max, coordinate=species, seed=seed)
         return found.probability, found.standard_error, found.firings
 
-    bounds = bounds | {species: (0, count)}
+    bounds = {species: (0, count)} | bounds
     exact = js.master.first_passage(net, condition, [t_max], bounds=bounds).probability
     report(f"rare, {name}", estimate, float(exact), repeats)
 

@@ -18,6 +18,10 @@ class TooFewEvents(UserWarning):
     """An estimate is missing or unreliable, because too little of what it counts was seen."""
 
 
+def _side(array: str, side: int, doc: str) -> Any:
+    return property(lambda rates: getattr(rates, array)[..., side][()], doc=doc)
+
+
 @record
 class SwitchingRates(Outcome):
     """`up`, `down` and their standard errors have the shape of the sweep, and are NaN if unknown.
@@ -34,22 +38,10 @@ class SwitchingRates(Outcome):
     low: str = static()
     high: str = static()
 
-    @property
-    def up(self) -> Value:
-        return self.rates[..., 0][()]
-
-    @property
-    def down(self) -> Value:
-        return self.rates[..., 1][()]
-
-    @property
-    def up_standard_error(self) -> Value:
-        return self.standard_errors[..., 0][()]
-
-    @property
-    def down_standard_error(self) -> Value:
-        return self.standard_errors[..., 1][()]
-
+    up = _side("rates", 0, "The rate from low to high.")
+    down = _side("rates", 1, "The rate from high to low.")
+    up_standard_error = _side("standard_errors", 0, "That of `up`.")
+    down_standard_error = _side("standard_errors", 1, "That of `down`.")
     up_error, down_error = up_standard_error, down_standard_error
 
     @property
@@ -60,12 +52,13 @@ class SwitchingRates(Outcome):
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         """Both rates with two standard errors, against a sweep's last axis."""
         curves = {
-            f"up, to {self.high}": (self.up, self.up_error),
-            f"down, to {self.low}": (self.down, self.down_error),
+            f"up, to {self.high}": (self.up, self.up_standard_error),
+            f"down, to {self.low}": (self.down, self.down_standard_error),
         }
         return _with_errors(self, curves, "switching rate (per unit time)", ax)
 
     def to_xarray(self) -> "xarray.Dataset":
+        """Each rate, with its standard error and what it rests on."""
         columns = {"": self.rates, "_standard_error": self.standard_errors}
         columns |= {"_transitions": self.transitions, "_from_start": self.from_start.astype("i1")}
         return self._dataset(
@@ -77,6 +70,7 @@ class SwitchingRates(Outcome):
         )
 
     def to_pandas(self) -> Any:
+        """A row for each point of the sweep."""
         return _table(self)
 
     def __repr__(self) -> str:
@@ -107,6 +101,7 @@ class RareEvent(Outcome):
 
     @property
     def relative_error(self) -> Value:
+        """The standard error over the probability."""
         with np.errstate(invalid="ignore", divide="ignore"):
             return self.standard_error / self.probability
 
@@ -116,10 +111,12 @@ class RareEvent(Outcome):
         return _with_errors(self, curves, f"probability by t = {self.t_max:g}", ax)
 
     def to_xarray(self) -> "xarray.Dataset":
+        """The probability, its standard error, and the levels and firings that it took."""
         names = "probability", "standard_error", "levels", "firings"
         return self._dataset({name: getattr(self, name) for name in names})
 
     def to_pandas(self) -> Any:
+        """A row for each point of the sweep."""
         return _table(self)
 
     def __repr__(self) -> str:

@@ -9,6 +9,7 @@ import pytest
 from expectations import SIGMAS, random_network
 
 import jaxsim as js
+from jaxsim.inference.gradients.derivatives import gradient
 
 slow = pytest.mark.slow
 METHODS = {"score": None, "coupled": None, "pathwise": js.Langevin(0.01)}
@@ -134,6 +135,22 @@ def test_standard_errors_match_the_spread_and_survive_huge_counts():
     scores = (found["k"] - 2.0) / found.standard_error("k")
     assert abs(found["k"].mean() - 2.0) < SIGMAS * found["k"].std() / 20
     assert abs(scores.std() - 1) < SIGMAS / np.sqrt(2 * 400)
+
+
+def test_the_cheap_slopes_of_a_law_are_those_of_jax():
+    def law(x, p):
+        half, steepness, cap = p
+        return jnp.minimum((x / half) ** steepness, cap) / (half + x) + jnp.sqrt(x * cap)
+
+    def both(x):
+        p = tuple(np.array([20.0, 1.5, 1.0]))
+        return gradient(functools.partial(law, x), p)[1], jax.grad(law, 1)(x, p)
+
+    # At 20 the power ties with the cap. At 0 the law is level, though JAX gives NaN.
+    counts = np.array([0.0, 1e-9, 3.0, 14.1, 20 - 1e-7, 20.0, 1e9])
+    found, expected = np.array(jax.jit(jax.vmap(both))(counts))
+    np.testing.assert_allclose(found[:, 1:], expected[:, 1:], rtol=1e-6)
+    assert not found[:, 0].any()
 
 
 def neuron(x, p, t):

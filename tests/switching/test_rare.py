@@ -56,10 +56,13 @@ def test_a_coordinate_that_falls_as_another_species_rises():
 
 
 @pytest.mark.slow
-def test_an_event_made_of_a_few_huge_bursts_is_not_trusted():
-    net = js.Network("0 -> geometric(10) P @ 4 \n P -> 0 @ 1")
-    with pytest.warns(TooFewEvents, match="too few chains"):
-        rare(net, "P >= 400", 5.0, seed=0, budget=3e8)
+@pytest.mark.parametrize("mean", ["10", "4 + 6*P/(50 + P)"])
+def test_an_event_made_of_a_few_huge_bursts(mean):
+    net = js.Network(f"0 -> geometric({mean}) P @ 3 \n P -> 0 @ 1", observables={"over": "P - 300"})
+    # The bounds hold the far end of the last burst too.
+    exact = js.master.first_passage(net, "P >= 300", [4.0], bounds={"P": (0, 500)}).probability
+    assert exact < 1e-8
+    assert_near(rare(net, "over >= 0", 4.0, seed=0, method=js.NextReaction()), exact)
 
 
 def test_certain_and_impossible_events():

@@ -60,10 +60,12 @@ class Sensitivity(Outcome):
 
     @property
     def gradient(self) -> dict[str, Any]:
+        """`result[name]` for every parameter."""
         return {parameter: self[parameter] for parameter in self.parameters}
 
     @property
     def standard_errors(self) -> dict[str, Any]:
+        """`standard_error(name)` for every parameter."""
         return {parameter: self.standard_error(parameter) for parameter in self.parameters}
 
     def _labels(self, parameters: Iterable[str]) -> dict[str, int]:
@@ -96,6 +98,7 @@ class Sensitivity(Outcome):
         return plots.finish(ax, along, title, "± 2 standard errors")
 
     def to_xarray(self) -> "xarray.Dataset":
+        """The mean, and the sensitivity and its standard error by parameter."""
         variables = {"mean": self.mean, "sensitivity": self.slopes, "standard_error": self.errors}
         labels = list(self._labels(self.parameters))
         return self._dataset(variables, time=self.times, parameter=labels)
