@@ -4,25 +4,19 @@ A plan is a generator for one point of a sweep: it yields an `Order` and is sent
 orders of all points share a launch.
 """
 
-import dataclasses
 import itertools
-import numbers
 from collections.abc import Callable, Generator, Sequence
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 
 from jaxsim import lockstep
 from jaxsim.ensemble import failures, resuming
 from jaxsim.ensemble.progress import progress_bar
 from jaxsim.ensemble.study import Study
-from jaxsim.errors import ModelError, SimulationError, abridge
+from jaxsim.errors import SimulationError, abridge
 from jaxsim.lockstep import Output, resources
-from jaxsim.lockstep.random import key_for
-from jaxsim.lockstep.unstable import is_tracing
 from jaxsim.methods.method import Exact
-from jaxsim.network.arguments import Grid
 from jaxsim.results import plots
 from jaxsim.results.room import check_room
 from jaxsim.switching.kernel import Course, leg_for
@@ -94,7 +88,9 @@ class Legs:
         structure = system.structure
         self._changing = [structure.param_index[name] for name in structure.changing_params]
         self._pending_room = 8
-        self._point_names = [", ".join(words) for _, words in _points(study)]
+        self.point_names = [
+            ", ".join(words) for _, words in plots.grid_points(list(study.grid.axes.items()))
+        ]
         reactions = system.reaction_count
         if not isinstance(study.method, Exact):
             self._step_effort = 20.0 + 8.0 * reactions
@@ -116,22 +112,27 @@ class Legs:
         memory = rows("resumed.events"), rows("resumed.pending")
         return Walkers(np.full(n, self.study.t0), amounts, changed, *memory)
 
-    def follow(self, make_plan: Callable[[int], Plan]) -> list[Any]:
+    def where(self, flagged: Any) -> str:
+        """Words for some points of the sweep, to go in a sentence."""
+        names = [f"({name})" if "," in name else name for name in self.point_names]
+        return f" at {abridge(itertools.compress(names, flagged), 6)}" if names[0] else ""
+
+    def follow(self, make_plan: Callable[["Legs", int], Plan]) -> list[Any]:
         """What each point's plan returns."""
         points = self.study.points
         waiting = iter(range(points))
         answers: dict[int, Any] = {}
         plans: dict[int, Plan] = {}
         orders: dict[int, Order] = {}
-        launches = np.zeros(points, int)
+        sent = np.zeros(points, int)  # each leg has a number, and so a stream, of its own
         with progress_bar(self.study.progress, points * self.abreast) as progress:
             while len(answers) < points:
                 room = max(1, _MOST_ABREAST // self.abreast) - len(orders)
                 for point in itertools.islice(waiting, room):
-                    plans[point] = make_plan(point)
+                    plans[point] = make_plan(self, point)
                     orders[point] = next(plans[point])
-                for point, ends in self._launch(orders, launches).items():
-                    launches[point] += 1
+                for point, ends in self._launch(orders, sent).items():
+                    sent[point] += len(ends.passed)
                     try:
                         orders[point] = plans[point].send(ends)
                     except StopIteration as stop:
@@ -144,7 +145,7 @@ class Legs:
                     )
         return [answers[point] for point in range(points)]
 
-    def _launch(self, orders: dict[int, Order], launches: np.ndarray) -> dict[int, Ends]:
+    def _launch(self, orders: dict[int, Order], sent: np.ndarray) -> dict[int, Ends]:
         sizes = [len(order.walkers.time) for order in orders.values()]
         firsts, points = np.cumsum([0, *sizes]), np.array(list(orders))
         walkers = joined([order.walkers for order in orders.values()])
@@ -159,7 +160,6 @@ class Legs:
         for first, last, order in zip(firsts, firsts[1:], orders.values(), strict=False):
             for place, dial in enumerate(order.dials, -self.course.dials):
                 values[first:last, place] = dial
-        keys = [key_for(self.inputs["key"][point, 0], launches[[point]])[0] for point in points]
         rows = {
             "values": values,
             "times": each([[min(own.until, self.study.times[0])] for own in orders.values()]),
@@ -169,8 +169,8 @@ class Legs:
             "resumed.stream": np.zeros((1, 4), np.uint32),
             "resumed.events": walkers.events,
             "resumed.pending": walkers.pending,
-            "key": each(keys),
-            "place": each(np.stack([points, -firsts[:-1]], -1)),
+            "key": each(self.inputs["key"][points, 0]),
+            "place": each(np.stack([points, sent[points] - firsts[:-1]], -1)),
             "allowance": each([[50 + own.effort / self._step_effort] for own in orders.values()]),
         }
         found = self._run({name: array for name, array in rows.items() if array.size}, count)
@@ -230,7 +230,7 @@ class Legs:
 
     def _explain(self, report: np.ndarray) -> Any:
         try:
-            failures.explain(self.leg.system, list(filter(None, self._point_names)), report)
+            failures.explain(self.leg.system, list(filter(None, self.point_names)), report)
         except SimulationError as error:
             raise SimulationError(str(error).partition(" With on_failure=")[0]) from None
 
@@ -239,41 +239,3 @@ def _beside(column: np.ndarray, *constants: float) -> np.ndarray:
     table = np.empty((len(column), 1 + len(constants)))
     table[:, 0], table[:, 1:] = column, constants
     return table
-
-
-def _points(study: Study) -> Any:
-    return plots.grid_points(list(study.grid.axes.items()))
-
-
-def check_effort(rtol: Any, budget: Any) -> None:
-    if not (isinstance(rtol, numbers.Real) and 0 < float(rtol) < 1):
-        raise ModelError(f"rtol is a relative error between 0 and 1, such as 0.01, not {rtol!r}.")
-    if not (isinstance(budget, numbers.Real) and 1e7 <= float(budget) < np.inf):
-        raise ModelError(f"budget is a finite number of firings, 1e7 or more, not {budget!r}.")
-
-
-def where(study: Study, flagged: Any) -> str:
-    """Words for some points of a sweep, to go in a sentence."""
-    names = [" and ".join(words) for _, words in itertools.compress(_points(study), flagged)]
-    return f" at {abridge(names, 6)}" if study.grid.axes else ""
-
-
-def on_host(solve: Callable[[Study], Any], study: Study, blank: Any) -> Any:
-    """`solve(study)`. Under a transformation it is called back, and returns arrays like `blank`."""
-    names = tuple(study.grid.axes)
-    fields = "network", "times", "t0", "key", "final", "drawn_from"
-    leaves = [getattr(study, field) for field in fields], study.grid[1:], study.swept.values
-
-    def concrete(leaves: Any) -> Study:
-        own, tables, axes = jax.tree.map(np.asarray, leaves)
-        grid = Grid(dict(zip(names, axes, strict=True)), *tables)
-        return dataclasses.replace(study, grid=grid, **dict(zip(fields, own, strict=True)))
-
-    def called_back(leaves: Any) -> Any:
-        # The device is busy waiting for this answer.
-        with jax.core.eval_context(), jax.default_device(jax.local_devices(backend="cpu")[0]):
-            return solve(concrete(leaves))
-
-    if not is_tracing():
-        return solve(concrete(leaves))
-    return jax.pure_callback(called_back, blank, leaves, vmap_method="sequential")

@@ -18,12 +18,19 @@ class TooFewEvents(UserWarning):
     """An estimate is missing or unreliable, because too little of what it counts was seen."""
 
 
+class _Timeless(Outcome):
+    def to_pandas(self) -> Any:
+        """A row for each point of the sweep."""
+        dataset = self.to_xarray()
+        return (dataset if self.sweep else dataset.expand_dims("row")).to_dataframe()
+
+
 def _side(array: str, side: int, doc: str) -> Any:
     return property(lambda rates: getattr(rates, array)[..., side][()], doc=doc)
 
 
 @record
-class SwitchingRates(Outcome):
+class SwitchingRates(_Timeless):
     """`up`, `down` and their standard errors have the shape of the sweep, and are NaN if unknown.
 
     The arrays behind them have one more axis, for up and then down.
@@ -69,10 +76,6 @@ class SwitchingRates(Outcome):
             }
         )
 
-    def to_pandas(self) -> Any:
-        """A row for each point of the sweep."""
-        return _table(self)
-
     def __repr__(self) -> str:
         parts = [f"between {self.low} and {self.high}"]
         if not is_traced(self.rates) and np.ndim(self.rates) == 1:
@@ -87,7 +90,7 @@ class SwitchingRates(Outcome):
 
 
 @record
-class RareEvent(Outcome):
+class RareEvent(_Timeless):
     """`probability` and its `standard_error` have the shape of the sweep."""
 
     probability: Value
@@ -115,10 +118,6 @@ class RareEvent(Outcome):
         names = "probability", "standard_error", "levels", "firings"
         return self._dataset({name: getattr(self, name) for name in names})
 
-    def to_pandas(self) -> Any:
-        """A row for each point of the sweep."""
-        return _table(self)
-
     def __repr__(self) -> str:
         parts = [self.condition]
         if not is_traced(self.probability, self.t_max) and not np.ndim(self.probability):
@@ -129,11 +128,6 @@ class RareEvent(Outcome):
 
 def _measured(name: str, value: float, error: float) -> str:
     return f"{name} = {value:.4g} ± {error:.2g}"
-
-
-def _table(result: Outcome) -> Any:
-    dataset = result.to_xarray()
-    return (dataset if result.sweep else dataset.expand_dims("row")).to_dataframe()
 
 
 def _with_errors(result: Outcome, curves: dict[str, Any], quantity: str, ax: Any) -> Any:

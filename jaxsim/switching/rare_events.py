@@ -1,24 +1,24 @@
 """`rare`: probabilities far below one over the number of chains."""
 
 import dataclasses
-import warnings
-from collections.abc import Mapping
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 
-from jaxsim.ensemble.study import Study, end_time, prepare, whole_number
+from jaxsim.ensemble.study import end_time, prepare, whole_number
 from jaxsim.errors import ModelError
 from jaxsim.methods import Direct
 from jaxsim.methods.method import Exact
 from jaxsim.network import Network
+from jaxsim.network.arguments import given_options
 from jaxsim.network.conditions import parse_condition
 from jaxsim.network.expression import TIME, Symbol, show
 from jaxsim.network.parser import parse
 from jaxsim.network.structure import bind
 from jaxsim.switching.coordinates import closeness, course_for, direction, hidden_species
-from jaxsim.switching.legs import Legs, Plan, check_effort, on_host, where
-from jaxsim.switching.outcomes import RareEvent, TooFewEvents
+from jaxsim.switching.hosting import Options, check_effort, on_host
+from jaxsim.switching.legs import Legs, Plan
+from jaxsim.switching.outcomes import RareEvent
 from jaxsim.switching.rounds import GROUPS, best_ladder, estimate
 from jaxsim.switching.splitting import ABREAST, Climber, Starts
 
@@ -29,18 +29,10 @@ def rare(
     t_max: Any,
     *,
     coordinate: str | None = None,
-    seed: Any = None,
-    sweep: Mapping[str, Any] | None = None,
-    method: Any = None,
-    params: Mapping[str, Any] | None = None,
-    initial: Any = None,
     rtol: float = 0.05,
     budget: float = 1e10,
     n: int | None = None,
-    t0: float | None = None,
-    engine: str = "auto",
-    max_pending: int = 10_000,
-    progress: bool | None = None,
+    **options: Unpack[Options],
 ) -> RareEvent:
     """The probability that `condition` holds at some time up to `t_max`, by splitting.
 
@@ -60,10 +52,8 @@ def rare(
     """
     check_effort(rtol, budget)
     size = None if n is None else -(-whole_number(n, "n", 1) // GROUPS)
-    options = {"seed": seed, "sweep": sweep, "method": method, "params": params, "t0": t0}
-    options |= {"engine": engine, "max_pending": max_pending, "progress": progress}
-    times = end_time(t_max, "t_max")
-    study = prepare(net, times, options | {"initial": initial}, "js.switching.rare")
+    given = given_options(options, Options.__annotations__)
+    study = prepare(net, end_time(t_max, "t_max"), given, "js.switching.rare")
     structure = study.network.structure
     if isinstance(study.method, Exact) and any(step.bursts for step in structure.reactions):
         study = dataclasses.replace(study, method=Direct())  # which alone can cut them in pieces
@@ -77,35 +67,28 @@ def rare(
         raise ModelError(f"coordinate= must read a species, and {coordinate!r} reads none.")
     # Roulette needs the least value on the way, which is known only at firings and stops.
     gambles = not reads & {TIME, *study.network.extras}
-    hidden, engines = hidden_species(structure, formula), [engine]
+    hidden = hidden_species(structure, formula)
 
-    def solve(study: Study) -> np.ndarray:
-        legs = Legs(study, course_for(study, target, formula), ABREAST)
+    def plan(legs: Legs, point: int) -> Plan:
+        study, starts = legs.study, _starts(legs, point)
+        values = study.grid.values[point % len(study.grid.values), 0]
+        likeliest = starts.walkers.amounts[starts.probabilities.argmax()]
+        sign = direction(study.network, (formula, nearness), likeliest, values, study.t0)
+        random = np.random.default_rng([*study.key, point])
+        climber = Climber(random, np.array([sign] + [0.0] * len(hidden)), budget)
+        ladder = yield from best_ladder(climber, starts, hidden, study.times[0], gambles)
+        found = yield from estimate(climber, starts, ladder, rtol, size)
+        return *found, len(ladder.rungs), climber.firings
 
-        def plan(point: int) -> Plan:
-            starts, values = _starts(legs, point), study.grid.values[point % len(study.grid.values)]
-            likeliest = starts.walkers.amounts[starts.probabilities.argmax()]
-            sign = direction(study.network, (formula, nearness), likeliest, values[0], study.t0)
-            random = np.random.default_rng([*study.key, point])
-            climber = Climber(random, np.array([sign] + [0.0] * len(hidden)), budget)
-            ladder = yield from best_ladder(climber, starts, hidden, study.times[0], gambles)
-            found = yield from estimate(climber, starts, ladder, rtol, size)
-            return *found, len(ladder.rungs), climber.firings
-
-        table = np.array(legs.follow(plan), float)
-        _warn(study, table[:, 0], table[:, 2] > 0)
-        engines.append(legs.engine)
-        return table
-
-    table = on_host(solve, study, np.zeros((study.points, 5)))
-    probability, error, _, levels, firings = table.T.reshape(5, *study.grid.shape)
+    table, engine = on_host(study, course_for(study, target, formula), ABREAST, plan, _doubts, 5)
+    probability, error, _, levels, firings = (table[..., column][()] for column in range(5))
     return RareEvent(
         probability=probability,
         standard_error=error,
         levels=levels.astype(int),
         firings=firings,
         t_max=study.times[0],
-        origin=study.origin(engines[-1]),
+        origin=study.origin(engine),
         condition=show(target),
         coordinate=show(formula),
     )
@@ -122,18 +105,17 @@ def _starts(legs: Legs, point: int) -> Starts:
     return Starts(walkers, weights / weights.sum())
 
 
-def _warn(study: Study, probability: np.ndarray, trusted: np.ndarray) -> None:
-    sentences = []
+def _doubts(legs: Legs, table: np.ndarray) -> list[str]:
+    probability, trusted, sentences = table[:, 0], table[:, 2] > 0, []
     if (none := probability == 0).any():
         sentences.append(
-            f"No chain met the condition{where(study, none)}. It may be impossible; the standard "
+            f"No chain met the condition{legs.where(none)}. It may be impossible; the standard "
             "error is about the least probability that would have shown."
         )
     if (rough := ~none & ~trusted).any():
         sentences.append(
-            f"The probability rests on too few chains{where(study, rough)}, and may be off by more "
+            f"The probability rests on too few chains{legs.where(rough)}, and may be off by more "
             "than its standard error."
         )
-    if sentences:
-        remedy = "Raise budget=, or give a coordinate= that tells better how near a chain is."
-        warnings.warn(" ".join([*sentences, remedy]), TooFewEvents, stacklevel=5)
+    remedy = "Raise budget=, or give a coordinate= that tells better how near a chain is."
+    return sentences and [*sentences, remedy]

@@ -14,30 +14,43 @@ _GROUP_SIZES = 16, 1 << 15
 # Beyond this relative error, or this many times the variance that the rungs account for, a few
 # lucky chains carry the estimate, and luckier ones may have gone unseen.
 _MOST_ERROR, _MOST_EXCESS = 0.2, 30.0
+_GOOD_EXCESS = 5.0  # up to which no other coordinate is worth trying
 
 
 def best_ladder(
     climber: Climber, starts: Starts, hidden: list[int], end: float, gambles: bool
 ) -> Generator[Order, Ends, Ladder]:
-    """Along the coordinate or along its forecast, whichever does better in a round of its own."""
-    plain, ladders = climber.slopes, []
-    for slopes in ((yield from forecast(climber, starts, hidden, end)), plain):
-        if slopes is not None:
-            climber.slopes = slopes
-            span = end - starts.walkers.time[0]
-            ladders.append((yield from scout(climber, starts, span, gambles)))
+    """Along the forecast if that does well, and else along the better of it and the coordinate."""
+    plain, span, ladders = climber.slopes, end - starts.walkers.time[0], []
+    if (slopes := (yield from forecast(climber, starts, hidden, end))) is not None:
+        climber.slopes = slopes
+        ladders.append((yield from scout(climber, starts, span, gambles)))
+        variance, _ = yield from _tried(climber, starts, ladders[0], 32)
+        if variance <= _GOOD_EXCESS * ladders[0].variance:
+            return ladders[0]
+    climber.slopes = plain
+    ladders.append((yield from scout(climber, starts, span, gambles)))
     arrived = [ladder for ladder in ladders if ladder.log_found > -np.inf]
     if len(arrived) < 2:
         return (arrived or ladders)[-1]
     costs = []
     for ladder in arrived:
-        size = int(np.clip(0.03 * climber.budget / (GROUPS * ladder.effort), _GROUP_SIZES[0], 256))
-        before = climber.effort
-        found = yield from _round(climber, starts, ladder, size)
-        spread = found.var() / found.mean() ** 2 if found.any() else np.inf
-        costs.append(spread * (climber.effort - before))
+        costs.append(np.prod((yield from _tried(climber, starts, ladder, 256))))
     # A small round understates the variance of a poor coordinate, so the forecast gets the benefit.
     return arrived[int(costs[0] > 2 * costs[1])]
+
+
+def _tried(
+    climber: Climber, starts: Starts, ladder: Ladder, most: int
+) -> Generator[Order, Ends, tuple[float, float]]:
+    """The relative variance and the effort for one chain a rung, from a round of its own."""
+    if ladder.log_found == -np.inf:
+        return np.inf, np.inf
+    size = int(np.clip(0.03 * climber.budget / (GROUPS * ladder.effort), _GROUP_SIZES[0], most))
+    before = climber.effort
+    found = yield from _round(climber, starts, ladder, size)
+    variance = size * found.var() / found.mean() ** 2 if found.any() else np.inf
+    return variance, (climber.effort - before) / (GROUPS * size)
 
 
 def estimate(

@@ -83,6 +83,7 @@ class Census:
         return self.effort[self.live].sum() / (_FOR_PRECISION * self.budget)
 
     def plan(self) -> Plan:
+        """Returns each field of an `Estimate`, for up and then down, and the firings."""
         while True:
             while not self._has_enough():
                 self._send_off()
@@ -93,7 +94,7 @@ class Census:
             while self.moving.any():
                 yield from self._go()
             if not self._drop_drift() or self.spent > 1:
-                return [self._estimate(LOW), self._estimate(HIGH)], self.firings
+                return *np.ravel([self._estimate(LOW), self._estimate(HIGH)], "F"), self.firings
 
     def _send_off(self) -> None:
         """Lets every chain begin its next stay. One on a side that is given up starts again."""

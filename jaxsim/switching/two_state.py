@@ -1,22 +1,22 @@
 """`rates`: the two-state reduction of a bistable network."""
 
-import warnings
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 
 from jaxsim.ensemble.study import Study, prepare, whole_number
 from jaxsim.errors import ModelError
 from jaxsim.network import Network
-from jaxsim.network.arguments import check_network
+from jaxsim.network.arguments import check_network, given_options
 from jaxsim.network.conditions import parse_condition
 from jaxsim.network.expression import TIME, Number, call, show
 from jaxsim.network.inputs import Input
 from jaxsim.results import Final
+from jaxsim.switching.hosting import Options, check_effort, on_host
 from jaxsim.switching.kernel import Course, dials
-from jaxsim.switching.legs import Legs, check_effort, on_host, where
-from jaxsim.switching.outcomes import SwitchingRates, TooFewEvents
+from jaxsim.switching.legs import Legs, Plan
+from jaxsim.switching.outcomes import SwitchingRates
 from jaxsim.switching.sojourns import FEWEST, FEWEST_CHAINS, HIGH, LOW, Census, Verdict
 
 _NEVER = np.array([1e100])
@@ -27,18 +27,10 @@ def rates(
     low: str,
     high: str,
     *,
-    seed: Any = None,
-    sweep: Mapping[str, Any] | None = None,
-    method: Any = None,
-    params: Mapping[str, Any] | None = None,
-    initial: Any = None,
     rtol: float = 0.01,
     budget: float = 1e10,
     n: int | None = None,
-    t0: float | None = None,
-    engine: str = "auto",
-    max_pending: int = 10_000,
-    progress: bool | None = None,
+    **options: Unpack[Options],
 ) -> SwitchingRates:
     """The rates at which a network switches between two states, by simulation.
 
@@ -60,32 +52,26 @@ def rates(
     check_effort(rtol, budget)
     structure = check_network(net).structure
     sets = parse_condition(structure, low, "low="), parse_condition(structure, high, "high=")
-    options = {"seed": seed, "sweep": sweep, "method": method, "params": params, "t0": t0}
-    options |= {"engine": engine, "max_pending": max_pending, "progress": progress}
-    study = prepare(net, _NEVER, options | _starts(net, initial, n), "js.switching.rates")
+    given = given_options(options, Options.__annotations__)
+    study = prepare(
+        net, _NEVER, given | _starts(net, given.get("initial"), n), "js.switching.rates"
+    )
     _check_unchanging(study, sets)
     away = [call("ne", *dials(1), Number(float(side))) for side in (LOW, HIGH)]
     crossing = call("or", call("and", sets[0], away[0]), call("and", sets[1], away[1]))
     course = Course(study.system().structure, 1, crossing, sets)
-    engines = [engine]
 
-    def solve(study: Study) -> tuple[np.ndarray, np.ndarray]:
-        legs = Legs(study, course, study.n)
-        found = legs.follow(lambda point: Census(legs.starts(point), rtol, budget).plan())
-        table, firings = (np.array(part, float) for part in zip(*found, strict=True))
-        _warn(study, table[..., 2], table[..., 3])
-        engines.append(legs.engine)
-        return table, firings
+    def plan(legs: Legs, point: int) -> Plan:
+        return Census(legs.starts(point), rtol, budget).plan()
 
-    table, firings = on_host(solve, study, (np.zeros((study.points, 2, 4)), np.zeros(study.points)))
-    table = table.reshape(*study.grid.shape, 2, 4)
+    table, engine = on_host(study, course, study.n, plan, _doubts, 9)
     return SwitchingRates(
-        rates=table[..., 0],
-        standard_errors=table[..., 1],
-        transitions=table[..., 2].astype(int),
-        from_start=table[..., 3] == Verdict.FROM_START,
-        firings=firings.reshape(study.grid.shape)[()],
-        origin=study.origin(engines[-1]),
+        rates=table[..., 0:2],
+        standard_errors=table[..., 2:4],
+        transitions=table[..., 4:6].astype(int),
+        from_start=table[..., 6:8] == Verdict.FROM_START,
+        firings=table[..., 8][()],
+        origin=study.origin(engine),
         low=show(sets[0]),
         high=show(sets[1]),
     )
@@ -122,26 +108,25 @@ def _check_unchanging(study: Study, sets: tuple[Any, Any]) -> None:
         )
 
 
-def _warn(study: Study, transitions: np.ndarray, verdicts: np.ndarray) -> None:
-    sentences = []
+def _doubts(legs: Legs, table: np.ndarray) -> list[str]:
+    transitions, verdicts, sentences = table[:, 4:6], table[:, 6:8], []
     for side, (name, state) in enumerate((("up", "low"), ("down", "high"))):
         if (few := verdicts[:, side] == Verdict.TOO_FEW).any():
             seen = int(transitions[few, side].max())
             sentences.append(
-                f"Too few transitions to estimate `{name}`{where(study, few)}, so it is NaN: "
+                f"Too few transitions to estimate `{name}`{legs.where(few)}, so it is NaN: "
                 f"{seen:,} were seen, and it takes {FEWEST} or more with no stay left unfinished. "
                 f"Raise budget=, start chains in the {state} state with initial=, or use "
                 "js.switching.rare."
             )
         if (absorbed := verdicts[:, side] == Verdict.ABSORBED).any():
             sentences.append(
-                f"Too few transitions to estimate `{name}`{where(study, absorbed)}, so it is NaN: "
+                f"Too few transitions to estimate `{name}`{legs.where(absorbed)}, so it is NaN: "
                 f"some chains came to rest for ever after the {state} state."
             )
         if (one_way := verdicts[:, side] == Verdict.FROM_START).any():
             sentences.append(
-                f"With no way back{where(study, one_way)}, `{name}` is timed from each chain's "
+                f"With no way back{legs.where(one_way)}, `{name}` is timed from each chain's "
                 f"first moment in the {state} state."
             )
-    if sentences:
-        warnings.warn(" ".join(sentences), TooFewEvents, stacklevel=5)
+    return sentences
