@@ -89,6 +89,7 @@ def _starts(net: Network, initial: Any, n: Any) -> dict[str, Any]:
     names = dict.fromkeys(name for start in initial for name in start)
     return {
         "per_chain": {name: [starts[i % len(starts)][name] for i in range(n)] for name in names},
+        "initial": None,
         "n": n,
     }
 

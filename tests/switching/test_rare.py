@@ -4,7 +4,7 @@ import jax
 import numpy as np
 import pytest
 from expectations import SIGMAS
-from scipy import stats
+from scipy import linalg, stats
 from switching_support import assert_honest
 
 import jaxsim as js
@@ -56,12 +56,17 @@ def test_a_coordinate_that_falls_as_another_species_rises():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("mean", ["10", "4 + 6*P/(50 + P)"])
+@pytest.mark.parametrize("mean", ["10", "4 + P/50"])
 def test_an_event_made_of_a_few_huge_bursts(mean):
-    net = js.Network(f"0 -> geometric({mean}) P @ 3 \n P -> 0 @ 1", observables={"over": "P - 300"})
-    # The bounds hold the far end of the last burst too.
-    exact = js.master.first_passage(net, "P >= 300", [4.0], bounds={"P": (0, 500)}).probability
-    assert exact < 1e-8
+    counts = np.arange(301)  # the last stands for 300 or more
+    size = np.full(301, 10.0) if mean == "10" else 4 + counts / 50
+    jumps = 3 * stats.geom.pmf(counts[:, None] - counts + 1, 1 / (1 + size))
+    jumps[-1] = 3 * stats.geom.sf(300 - counts, 1 / (1 + size))
+    jumps = (jumps + np.diag(counts[1:], 1)) * (counts < 300)
+    exact = linalg.expm(4 * (jumps - np.diag(jumps.sum(0))))[-1, 0]
+    assert 1e-12 < exact < 1e-7
+    lines = f"0 -> geometric({mean}) P @ 3 \n P -> 0 @ 1"
+    net = js.Network(lines, observables={"over": "P - 300"})
     assert_near(rare(net, "over >= 0", 4.0, seed=0, method=js.NextReaction()), exact)
 
 

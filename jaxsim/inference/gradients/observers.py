@@ -29,7 +29,7 @@ class Kept(Paths):
     def vectors(self, wanted: int) -> int:
         """A loop with a tracker's sums must still fit the processor's cache of instructions."""
         cost = unrolled_cost(self.tracker.system.structure) if self.tracker else 0
-        return min(wanted, 4 if cost <= 10 else 2 if cost <= 50 else 1)
+        return min(wanted, 4 if cost <= 10 else 2 if cost <= 40 else 1)
 
     @property
     def tables(self) -> dict[str, np.ndarray]:
