@@ -56,10 +56,10 @@ def test_a_coordinate_that_falls_as_another_species_rises():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("mean", ["10", "4 + P/50"])
+@pytest.mark.parametrize("mean", ["10", "8 + P/50"])
 def test_an_event_made_of_a_few_huge_bursts(mean):
     counts = np.arange(301)  # the last stands for 300 or more
-    size = np.full(301, 10.0) if mean == "10" else 4 + counts / 50
+    size = np.full(301, 10.0) if mean == "10" else 8 + counts / 50
     jumps = 3 * stats.geom.pmf(counts[:, None] - counts + 1, 1 / (1 + size))
     jumps[-1] = 3 * stats.geom.sf(300 - counts, 1 / (1 + size))
     jumps = (jumps + np.diag(counts[1:], 1)) * (counts < 300)

@@ -64,7 +64,7 @@ class _Firing:
             reaction = Chosen(tuple(reaction > j for j in range(count - 1)))
         any_fired = jnp.where(go, 1.0, 0.0)
         later = (jnp.where(mask, any_fired, 0.0) for mask in reaction.masks)
-        self.reached = [any_fired, *later, 0.0]  # for each: 1 if it or a later one has fired
+        self.reached: list[Scalar] = [any_fired, *later, 0.0]  # 1 if that or a later one has fired
 
     def of(self, reactions: list[int]) -> Scalar:
         """1 if it is one of these, else 0."""
