@@ -79,11 +79,7 @@ def induced():
     lines = "Off <-> On @ k_on*(1 + rise*t*exp(-fade*t)), k_off\nOn -> On + M @ km\nM -> 0 @ gm"
     start = {"k_on": 0.05, "k_off": 0.03, "km": 0.6, "gm": 0.06, "rise": 0.15, "fade": 0.005}
     gene, cells = js.Network(lines, start, {"Off": 1}), dusp1(replicate=1)
-    found, first = timed(lambda: js.fit(gene, cells, start, initial=js.Stationary()))
-    print(
-        f"DUSP1, 12 times: log-likelihood {found.log_likelihood:.2f} after {found.evaluations} "
-        f"evaluations, {first:.1f} s at first"
-    )
+    report("DUSP1, 12 times", lambda: js.fit(gene, cells, start, initial=js.Stationary()))
 
 
 def influenza():
