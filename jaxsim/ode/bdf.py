@@ -84,11 +84,12 @@ class BDF(Solver):
         y1, backwards = y + change, (t1 - times)[::-1]
         pace = jnp.cumsum(1 / backwards)[orders - 1]
         estimates = (change - changes[:3]) / (pace * backwards[orders])[:, None]
+        errors = jnp.stack([norm(estimate, y1) for estimate in estimates])
         # What rises from 0 after a late jump could meet no relative tolerance in steps that the
-        # clock can tell apart. So an error that amounts to a minute shift in time is none.
-        minute = jnp.abs(estimates) < 1e-12 * jnp.abs(change * t1 / (t1 - t0))
-        errors = jnp.stack([norm(x, y1) for x in jnp.where(minute, 0.0, estimates)])
-        error = jnp.where(solved, errors[1], jnp.inf)
+        # clock can tell apart. So the very shortest are excused from it, unless something runs away.
+        rough = norm(jnp.where(jnp.abs(estimates[1]) < jnp.abs(change), 0.0, estimates[1]), y1)
+        excused = (t1 - t0 < 1e-12 * jnp.abs(t1)) & (rough <= 1)
+        error = jnp.where(solved, jnp.where(excused, rough, errors[1]), jnp.inf)
 
         may = jnp.array([past.order > 1, True, (past.order < _HIGHEST) & (error <= 1)])
         may &= (orders == past.order) | (past.age > past.order) | (past.age >= 0) & (error > 1)
@@ -96,7 +97,8 @@ class BDF(Solver):
         best = jnp.where(solved, jnp.argmax(may * gains), 1)
         order, age = orders[best], jnp.where(best == 1, past.age, 0)
         most = jnp.where(error <= 1, jnp.asarray(_MOST_GROWTH)[order], 0.8)
-        factor = jnp.where(solved, jnp.minimum(gains[best], most), jnp.where(stale, 0.25, 1.0))
+        factor = jnp.clip(gains[best], 1.0 * excused, most)
+        factor = jnp.where(solved, factor, jnp.where(stale, 0.25, 1.0))
         taken = _Past(pushed(times, t1), pushed(ys, y1), order, age + 1)
         refused = past._replace(order=order, age=age)
         return Attempt(y1, error, factor, (taken, matrix), (refused, matrix))
