@@ -86,7 +86,7 @@ class BDF(Solver):
         estimates = (change - changes[:3]) / (pace * backwards[orders])[:, None]
         errors = jnp.stack([norm(estimate, y1) for estimate in estimates])
         # What rises from 0 after a late jump could meet no relative tolerance in steps that the
-        # clock can tell apart. So the very shortest are excused from it, unless something runs away.
+        # clock can tell apart. So the shortest are excused from it, unless something runs away.
         rough = norm(jnp.where(jnp.abs(estimates[1]) < jnp.abs(change), 0.0, estimates[1]), y1)
         excused = (t1 - t0 < 1e-12 * jnp.abs(t1)) & (rough <= 1)
         error = jnp.where(solved, jnp.where(excused, rough, errors[1]), jnp.inf)

@@ -38,10 +38,9 @@ class _Program(lockstep.Program):
     def result(self) -> Layout | None:
         from jaxsim.lockstep.builder import Unsupported
 
+        examples = self.own.example(), self.shared.example()
         with contextlib.suppress(Unsupported):
-            return Layout.of(
-                jax.eval_shape(self._traced, self.own.example(), self.shared.example())
-            )
+            return Layout.of(jax.eval_shape(self._traced, *examples))
         return None
 
     def start(self, chain: lockstep.Chain) -> tuple:

@@ -21,13 +21,8 @@ class Layout:
     @classmethod
     def of(cls, example: Any, leading: int = 0) -> "Layout":
         leaves, tree = jax.tree.flatten(example)
-        return cls(
-            tree,
-            tuple(
-                (np.shape(leaf)[leading:], np.dtype(getattr(leaf, "dtype", float)))
-                for leaf in leaves
-            ),
-        )
+        arrays = [x if hasattr(x, "dtype") else np.asarray(x) for x in leaves]
+        return cls(tree, tuple((x.shape[leading:], x.dtype) for x in arrays))
 
     @property
     def width(self) -> int:
@@ -37,7 +32,8 @@ class Layout:
         return self.unpack(np.zeros(self.width))
 
     def pack(self, tree: Any, *leading: int) -> Value:
-        xp, pairs = jnp if is_traced(tree) else np, zip(jax.tree.leaves(tree), self.shapes)  # noqa: B905
+        xp = jnp if is_traced(tree) else np
+        pairs = zip(jax.tree.leaves(tree), self.shapes, strict=True)
         parts = [xp.asarray(x, float).reshape(*leading, math.prod(own)) for x, (own, _) in pairs]
         return xp.concatenate(parts, -1)
 

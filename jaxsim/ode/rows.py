@@ -17,6 +17,7 @@ from jaxsim.ode import factors
 from jaxsim.ode.bdf import BDF
 from jaxsim.ode.course import Course, Job, Last, Start
 from jaxsim.ode.large import algebra_for
+from jaxsim.ode.linear import Algebra
 from jaxsim.ode.sensitivity import along_each, differentiable, with_derivatives_of
 from jaxsim.ode.stepping import solver_for
 
@@ -50,9 +51,13 @@ def _as_table(start: Start) -> Start:
     return _with_own(start, jax.tree.map(lambda x: x[None], _own(start)))
 
 
+def _algebra(job: Job) -> Algebra:
+    return algebra_for(job.equations) if job.method.solver is None else Algebra(job.equations)
+
+
 def _by_xla(job: Job, sensitive: bool, row: Row) -> tuple[Value, Last]:
     start, times = row
-    course = Course(job, algebra_for(job.equations), start, times[-1] - start.t0, sensitive)
+    course = Course(job, _algebra(job), start, times[-1] - start.t0, sensitive)
     last, saved = jax.lax.scan(course.go_to, course.first(), times)
     return saved.T, course.last(last)
 
@@ -89,7 +94,7 @@ def _mapped(job: Job, start: Start, times: Value) -> tuple[Value, Last]:
 
     rows, most = len(start.numbers.amounts), _BATCH_ENTRIES // max(job.equations.size, 1) ** 2
     if not _may_fuse(job, start):
-        in_turn = isinstance(solver_for(job.method, algebra_for(job.equations)), BDF)
+        in_turn = isinstance(solver_for(job.method, _algebra(job)), BDF)
         most = 1 if in_turn else min(most, 1024)  # rows in a batch wait for the slowest
     if rows == 1 or most <= 1:
         return jax.lax.map(one, _own(start))

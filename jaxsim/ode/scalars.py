@@ -117,8 +117,8 @@ class Graph:
         jaxpr, known = opened(closed)
         if any(isinstance(x, jax.core.Tracer) for x in known):
             raise Unsupported("a traced value that a function closes over (put it in params)")
-        values = dict(zip(jaxpr.invars, operands, strict=True))
-        values.update(zip(jaxpr.constvars, (np.asarray(x).astype(object) for x in known)))  # noqa: B905
+        arrays = [*operands, *(np.asarray(x).astype(object) for x in known)]
+        values = dict(zip([*jaxpr.invars, *jaxpr.constvars], arrays, strict=True))
 
         def read(var: Any) -> Entries:
             if isinstance(var, Literal):

@@ -68,7 +68,7 @@ def _largest(x: Value) -> Value:
 
 
 class Stepper:
-    """`span` is the length of the run, and `y` its start. `sensitive` is for use under `jvp`."""
+    """`span` is the length of the run, and `y` its start."""
 
     def __init__(
         self, method: ODE, algebra: Algebra, lookout: Lookout, span: Value, y: Value

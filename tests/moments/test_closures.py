@@ -47,6 +47,14 @@ def test_gene_expression():
     np.testing.assert_allclose(rest.eigenvalues, [-0.05, -0.1, -0.2, -0.25, -0.4])
 
 
+def test_steady_states_on_any_time_scale():
+    net, g = js.Network("0 <-> X @ 100*g, g", {"g": 1}), [1e-9, 1, 1e9]
+    rest = js.moments.stationary(net, closure="normal", sweep={"g": g})
+    assert rest.order == 2
+    np.testing.assert_allclose([rest.mean("X"), rest.var("X")], 100, rtol=1e-7)
+    np.testing.assert_allclose(rest.relaxation_times[:, 0], np.reciprocal(g))
+
+
 def test_large_counts_keep_their_digits():
     result = js.moments.solve(DECAY, [1e-9], initial={"A": 3e9})
     assert result.var("A")[0] == pytest.approx(3, rel=1e-7)

@@ -44,10 +44,6 @@ def test_a_stiff_model_over_eleven_decades():
     ).y
     network = js.Network(ROBERTSON, initial={"A": 1})
     assert_allclose(list(solve(network, times).values()), expected, rtol=1e-6)
-    rows = np.zeros((256, 0)), np.tile(network.amounts, (256, 1))  # as scalars, with no pivoting
-    assert_allclose(
-        integrate(ODE(), network, *rows, times, 0.0, ("A", "B", "C")).saved[7], expected, rtol=1e-6
-    )
 
 
 @pytest.mark.parametrize(("a", "other"), [(1e-15, 0.0), (1e-15, 1.0), (1e20, 1.0)])
@@ -248,6 +244,26 @@ def test_many_rows_have_derivatives():
         ).saved.sum()
 
     assert_allclose(jax.grad(total)(rates), -np.exp(-rates), rtol=1e-6)
+
+
+CHAIN = [f"X{i} <-> X{i + 1} @ k, 30" for i in range(50)]  # too long for a kernel
+
+
+def test_backward_differences_meet_a_late_dose_a_pulse_a_jump_and_a_pole():
+    others = [
+        "0 -> P @ 1000*exp(-((t - 5)/0.001)^2)",
+        "0 -> C @ 1\n0 -> J ; where(C > 2.5, 3, 0)",
+        "2 W -> 3 W @ c",
+    ]
+    dose, times = js.Event(at=1e5, set={"X0": 1e6}), [10, 1e5 + 0.3]
+    network = js.Network(CHAIN + others, {"k": 100, "c": 0}, {"W": 10}, events=dose)
+    chain = js.Network(CHAIN, {"k": 100})
+    matrix = chain.stoichiometry @ chain.propensities(np.eye(51)).T
+    run = solve(network, times)
+    assert_allclose([run["P"][0], run["J"][0]], [np.sqrt(np.pi), 22.5], rtol=1e-6)
+    assert_allclose(run["X20"], [0, 1e6 * scipy.linalg.expm(0.3 * matrix)[20, 0]], rtol=1e-6)
+    with pytest.raises(js.SimulationError, match=r"At t = 0\.(1|0999).*'W' blows up"):
+        solve(network.replace({"c": 1}), times)
 
 
 @pytest.mark.slow

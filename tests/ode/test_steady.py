@@ -44,6 +44,12 @@ def test_rate_rules_keep_their_totals_and_may_be_negative():
     assert_allclose([found["x"], found["y"]], [-2, 3])
 
 
+def test_more_species_than_a_kernel_takes():
+    ring = [f"0 <-> X{i} @ 6, 1\nX{i} + X{(i + 1) % 17} -> X{(i + 2) % 17} @ 1" for i in range(17)]
+    (found,) = steady_states(js.Network(ring), starts=8)
+    assert_allclose(list(found.state.values()), 2)
+
+
 def test_endless_growth_has_none():
     assert steady_states(js.Network("0 -> X ; 1/(1 + X)")) == []
 

@@ -37,6 +37,36 @@ def _whitened(block: Value, weights: Value) -> tuple[Value, Value]:
     return solve_triangular(factor, np.eye(len(block)), lower=True) @ block, jnp.diag(factor)
 
 
+def _extended(
+    basis: Value, used: Value, x: Value, weights: Value, monomials: Monomials, degrees: np.ndarray
+) -> tuple[Value, Value]:
+    """By some degrees in one loop, so each is padded to as many rows as the largest has."""
+    firsts, ends = (np.searchsorted(monomials.degrees, degrees, side) for side in ("left", "right"))
+    rows = firsts[:, None] + np.arange((ends - firsts).max())
+    real = rows < ends[:, None]
+    parents, rows = np.array([monomials.index[m[1:]] for m in monomials.listed]), rows * real
+
+    def next_degree(found: tuple[Value, Value], level: tuple) -> tuple[tuple, None]:
+        (basis, used), (first, parents, species, real) = found, level
+        lower = basis[: firsts[-1]]
+
+        def cleaned(_: Value, carry: tuple[Value, Value]) -> tuple[Value, Value]:
+            return _whitened(carry[0] - ((weights * carry[0]) @ lower.T) @ lower, weights)
+
+        block = basis[parents] * x[species] * real[:, None]
+        # Once leaves rounding errors that the next degrees would blow up.
+        block, new = jax.lax.fori_loop(0, 2, cleaned, (block, jnp.zeros(len(block))))
+        put = functools.partial(jax.lax.dynamic_update_slice_in_dim, start_index=first, axis=0)
+        return (put(basis, block * (new > 1e-2)[:, None]), put(used, new > 1e-2)), None
+
+    room = 0, firsts[-1] + rows.shape[1] - len(basis)
+    levels = firsts, parents[rows], monomials.factors[0][rows], real
+    basis, used = jax.lax.scan(
+        next_degree, (jnp.pad(basis, [room, (0, 0)]), jnp.pad(used, room)), levels
+    )[0]
+    return basis[: ends[-1]], used[: ends[-1]]
+
+
 def orthonormal(x: Value, weights: Value, family: Family) -> tuple[Value, Value]:
     """(polynomials, states) for the counts `x`, (species, states), and which of them are in use.
 
@@ -46,29 +76,10 @@ def orthonormal(x: Value, weights: Value, family: Family) -> tuple[Value, Value]
     monomials = monomials_of(family)
     centred = x - (x @ weights)[:, None]
     centred /= jnp.sqrt(centred**2 @ weights + 1e-20)[:, None]
-    degrees = range(1, monomials.degrees[-1] + 1)
-    firsts = np.array([monomials.count(degree - 1) for degree in degrees], int)
-    # One loop serves all degrees, to compile quickly. So each has as many rows as the largest.
-    rows = firsts[:, None] + np.arange(np.bincount(monomials.degrees).max())
-    real = rows < np.append(firsts[1:], len(monomials))[: len(rows), None]
-    rows = np.where(real, rows, 0)
-    parents = np.array([monomials.index[m[1:]] for m in monomials.listed])
-
-    def next_degree(found: tuple[Value, Value], level: tuple) -> tuple[tuple, None]:
-        (basis, used), (first, parents, species, real) = found, level
-
-        def cleaned(_: Value, carry: tuple[Value, Value]) -> tuple[Value, Value]:
-            return _whitened(carry[0] - ((weights * carry[0]) @ basis.T) @ basis, weights)
-
-        block = basis[parents] * centred[species] * real[:, None]
-        # Once leaves rounding errors that the next degrees would blow up.
-        block, new = jax.lax.fori_loop(0, 2, cleaned, (block, jnp.zeros(len(block))))
-        put = functools.partial(jax.lax.dynamic_update_slice_in_dim, start_index=first, axis=0)
-        return (put(basis, block * (new > 1e-2)[:, None]), put(used, new > 1e-2)), None
-
-    used = np.arange(firsts.max(initial=0) + rows.shape[1]) == 0
-    found = jnp.outer(used, jnp.ones(x.shape[1])), used
-    if len(rows):
-        levels = firsts, parents[rows], monomials.factors[0][rows], real
-        found = jax.lax.scan(next_degree, found, levels)[0]
-    return found[0][: len(monomials)], found[1][: len(monomials)]
+    # A loop for each degree would be slow to compile, and one for all would be mostly padding.
+    sizes = np.maximum.accumulate(np.bincount(monomials.degrees)[1:])
+    groups = np.digitize(sizes / sizes.max(initial=1), [0.4, 0.67])
+    found = jnp.ones((1, x.shape[1])), jnp.ones(1, bool)
+    for group in np.unique(groups):
+        found = _extended(*found, centred, weights, monomials, 1 + np.flatnonzero(groups == group))
+    return found
