@@ -53,7 +53,7 @@ def ours(network, times, name, species):
 
 
 def at_accuracy(sweep, values, reference, target):
-    """The tolerance that reaches the target, the error there, and the seconds for all and for one."""
+    """The tolerance that reaches the target, its error, and the seconds for all rows and one."""
     for rtol in TOLERANCES:
         gaps = np.abs(sweep(values[::SAMPLE], rtol) - reference)
         error = np.max(gaps / np.abs(reference).max(axis=1, keepdims=True))

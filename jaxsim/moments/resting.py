@@ -37,7 +37,7 @@ def settle(method: ODE, equations: Closed, start: Start) -> tuple[Value, Value, 
 
 
 @functools.partial(jax.jit, static_argnums=0)
-@functools.partial(jax.vmap, in_axes=(None, None, Numbers(0, 0, None), 0, 0))
+@functools.partial(jax.vmap, in_axes=(None, None, Numbers._make([0, 0, None]), 0, 0))
 def _ended(equations: Closed, rtol: Value, numbers: Numbers, course: Value, ending: Ending) -> Any:
     # It is at rest once nothing moves over a decade of time that the slowest reaction has long had.
     rates = jnp.abs(equations.couplings(0.0, numbers.amounts + 1, numbers)[1:])

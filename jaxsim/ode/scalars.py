@@ -121,9 +121,10 @@ class Graph:
         values = dict(zip([*jaxpr.invars, *jaxpr.constvars], arrays, strict=True))
 
         def read(var: Any) -> Entries:
-            if isinstance(var, Literal):
-                return np.asarray(var.val, var.aval.dtype).astype(object)
-            return values[var]
+            dtype = var.aval.dtype
+            return (
+                np.asarray(var.val, dtype).astype(object) if type(var) is Literal else values[var]
+            )
 
         for equation in jaxpr.eqns:
             if any(var.aval.size > _MOST_ENTRIES for var in equation.outvars):
@@ -292,6 +293,6 @@ def simplified(function: Callable) -> Callable:
     def run(*arguments: Any) -> Any:
         graph, results, shapes = entries_of(function, *arguments)
         leaves, tree = jax.tree.flatten(shapes)
-        return tree.unflatten(graph.computed(results, leaves))
+        return jax.tree.unflatten(tree, graph.computed(results, leaves))
 
     return run

@@ -62,7 +62,9 @@ class Unrolled(Algebra):
         graph, (matrix,), shape = scalars.entries_of(self.shifted, *arguments)
         entries, tree = jax.tree.flatten(_eliminated(matrix))
         shapes = [jax.ShapeDtypeStruct((), shape.dtype)] * len(entries)
-        return tree.unflatten(graph.computed([np.array(x, object) for x in entries], shapes))
+        return jax.tree.unflatten(
+            tree, graph.computed([np.array(x, object) for x in entries], shapes)
+        )
 
     def factors(self, t: Value, y: Value, numbers: Numbers, shift: Value) -> Elimination:
         return self._factors(t, y, numbers, shift)
@@ -71,7 +73,7 @@ class Unrolled(Algebra):
         return _substituted(factors, b)
 
     def solve_any(self, matrix: Value, b: Value) -> tuple[Value, Value]:
-        rest, pivots, sign = jnp.column_stack([matrix, b]), [], 1.0
+        rest, pivots, sign = jnp.column_stack([matrix, b]), [], jnp.float64(1)
         while len(rest):
             best = jnp.argmax(jnp.abs(rest[:, 0]))
             pivot = lax.dynamic_index_in_dim(rest, best.astype(np.uint32), keepdims=False)
