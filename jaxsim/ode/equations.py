@@ -127,8 +127,9 @@ class Equations:
 
     @classmethod
     def of(cls, structure: Structure) -> "Equations":
+        """The same object for equal structures, since compiled code is cached by it."""
         if cls not in structure.memo:
-            structure.memo[cls] = cls(structure)
+            structure.memo[cls] = _equations(structure)
         return structure.memo[cls]
 
     def refuse_delays(self) -> None:
@@ -286,3 +287,6 @@ class Equations:
         found = jnp.concatenate([gathered, jnp.array([value(name) for name in others], float)])
         position = {name: place for place, name in enumerate((*counted, *others))}
         return found[np.array([position[name] for name in names], int)]
+
+
+_equations = functools.lru_cache(maxsize=128)(Equations)

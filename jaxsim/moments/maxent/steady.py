@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxsim.master import growth
-from jaxsim.master.modes import stable_states
+from jaxsim.master.modes import may_die_out, stable_states
 from jaxsim.master.problem import Problem
 from jaxsim.master.process import Numbers, Process
 from jaxsim.master.space import Space
@@ -82,15 +82,6 @@ def _followed(
     return jax.lax.scan(point, first, table.values)[1]
 
 
-def _may_die_out(problem: Problem, points: np.ndarray) -> bool:
-    """Whether nothing makes a species once it is gone, or makes any once all are."""
-    count, state = len(points), points.max(1, keepdims=True) + 1
-    absent = np.column_stack([np.eye(count, dtype=bool), np.isinf(problem.frame.ceiling)])
-    with np.errstate(all="ignore"):
-        drift = problem.process.drift(np.where(absent, 0.0, state), problem.numbers, np.float64(0))
-    return bool(np.any(absent.any(0) & ((drift == 0) | ~absent).all(0)))
-
-
 def _turning_points(problem: Problem) -> np.ndarray | None:
     """For one free species: the counts between which its drift turns from up to down."""
     (free,), weights, start = problem.frame.free, problem.frame.weights, problem.start.counts[:, :1]
@@ -113,7 +104,7 @@ def first_limits(problems: list[Problem]) -> np.ndarray:
         if len(problem.frame.free) == 1:  # where states are cheap, and a second attempt is not
             spread = 6 * np.sqrt(points.max(1))
             low, high = low - spread, np.maximum(high + spread, 120)
-        if _may_die_out(problem, points):
+        if may_die_out(problem, points):
             ceiling = problem.frame.ceiling
             low, high = 0 * low, np.where(np.isfinite(ceiling), ceiling, high)
         boxes.append(problem.limits(low, high))
