@@ -99,11 +99,14 @@ class Search:
         if starts is not None and not (isinstance(starts, int | np.integer) and starts > 1):
             raise ModelError(f"starts must be a whole number above 1, not {starts!r}.")
         self.count = starts or int(np.clip(2e6 / size**2.5, 4, 512))
+        self.flows = np.arange(self.count) >= self.count // 2
 
     def _scattered(self, start: np.ndarray, scale: float, rng: np.random.Generator) -> np.ndarray:
         shape = self.count, len(start)
         common, widths = rng.uniform(-1, 1, (2, self.count, 1))
         decades = 9 * common**3 + 4 * widths * rng.uniform(-1, 1, shape)
+        # Starts that share a vector wait for the slowest, so each half is in order of size.
+        decades = decades[np.lexsort([decades.max(1), self.flows])]
         signs = np.where(self.balance.signed, rng.choice([-1, 1], shape), 1)
         points = signs * np.where(start != 0, np.abs(start), scale) * 10.0**decades
         points[[0, -1]] = np.where(start != 0, start, 1e-9 * scale)
@@ -123,7 +126,7 @@ class Search:
         scale, rng = np.abs(start).max() or np.float64(1), np.random.default_rng(0)
         found: list[np.ndarray] = []
         spectra, singular = [], 0
-        points, flows = self._scattered(start, scale, rng), np.arange(self.count) >= self.count // 2
+        points, flows = self._scattered(start, scale, rng), self.flows
         for _ in range(4):
             known = len(found)
             shared = self.balance.totals, numbers, scale

@@ -102,7 +102,7 @@ def first_limits(problems: list[Problem]) -> np.ndarray:
         points = growth.scouted(problem, 0.0, growth.LONG)[:, -1:] if modes is None else modes
         low, high = growth.around(problem, points)
         if len(problem.frame.free) == 1:  # where states are cheap, and a second attempt is not
-            spread = 6 * np.sqrt(points.max(1))
+            spread = 4 * np.sqrt(points.max(1))
             low, high = low - spread, np.maximum(high + spread, 120)
         if may_die_out(problem, points):
             ceiling = problem.frame.ceiling

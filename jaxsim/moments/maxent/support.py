@@ -61,7 +61,7 @@ class Support(NamedTuple):
 
 
 def _round_size(size: int) -> int:
-    small = [step for step in (256, 1024, 2048, 4096) if size <= step]
+    small = [step for step in (256, 512, 1024, 2048, 4096) if size <= step]
     return small[0] if small else math.ceil(2 ** (math.ceil(2 * math.log2(size)) / 2))
 
 
