@@ -11,13 +11,13 @@ from jax.scipy.special import ndtr
 
 from jaxsim.moments import closures, events
 from jaxsim.moments.hierarchy import Coordinates, hierarchy
-from jaxsim.moments.laws import reads_species
 from jaxsim.network.event_queue import EventQueue
 from jaxsim.network.expression import ZERO
 from jaxsim.network.functions import Value, array_module
 from jaxsim.network.rates import Scope
 from jaxsim.network.structure import Structure
 from jaxsim.ode.equations import AfterEvents, Equations, Memory, Numbers
+from jaxsim.ode.polynomials import reads_species
 
 _FAULTS = "constant", "cut-off", "variance", "mean", "correlation", "even", "number"
 _PLACES = 2**26  # for each kind of fault

@@ -14,7 +14,6 @@ from jaxsim.master import timing
 from jaxsim.master.events import Schedule
 from jaxsim.master.process import Process
 from jaxsim.moments.hierarchy import Hierarchy
-from jaxsim.moments.laws import as_polynomial, reads_species
 from jaxsim.moments.monomials import Monomials, mapped, times
 from jaxsim.network import Event
 from jaxsim.network.event_queue import Settled, State
@@ -22,6 +21,7 @@ from jaxsim.network.functions import Value
 from jaxsim.network.rates import Scope
 from jaxsim.network.structure import Structure
 from jaxsim.ode.equations import Numbers
+from jaxsim.ode.polynomials import as_polynomial, reads_species
 
 
 def check_events(structure: Structure, extras: Any, affine: bool = True) -> None:

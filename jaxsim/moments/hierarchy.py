@@ -10,11 +10,12 @@ import numpy as np
 
 from jaxsim.errors import ModelError
 from jaxsim.master.frame import frame_for, rows_of
-from jaxsim.moments.laws import Laws, reads_species
+from jaxsim.moments.laws import Laws
 from jaxsim.moments.monomials import Bilinear, Monomials, complete, factorings, times, up_to
 from jaxsim.network.functions import Value, array_module
 from jaxsim.network.rates import Scope
 from jaxsim.network.structure import Structure
+from jaxsim.ode.polynomials import reads_species
 
 MAX_EQUATIONS = 5000
 MAX_ORDER = 100  # past this the moments of ordinary counts overflow

@@ -107,10 +107,10 @@ class Equations:
             {index[name]: place for name, place in self.places.items() if name in index}
             for index in (structure.species_index, structure.param_index)
         )
-        levels: dict[Expression, bool] = {}
-        plain = [mass_action.suits(step, structure, levels) for step in structure.reactions]
-        plain = plain if sum(plain) > _MOST_WRITTEN else [False] * len(plain)
-        bulk = [step for step, chosen in zip(structure.reactions, plain, strict=True) if chosen]
+        is_level = functools.cache(structure.is_level)
+        plain = [mass_action.terms_of(step, structure, is_level) for step in structure.reactions]
+        plain = plain if sum(map(bool, plain)) > _MOST_WRITTEN else [None] * len(plain)
+        bulk = [(x, terms) for x, terms in zip(structure.reactions, plain, strict=True) if terms]
         self.bulk = mass_action.MassAction(bulk, structure, self.places) if bulk else None
 
         smooth = functools.partial(rewrite, rule=_smooth_at_zero)
@@ -123,6 +123,7 @@ class Equations:
         )
         self.formulas = [formula for step in rest.values() for formula in step.expressions()]
         self.formulas += [rate for _, rate in structure.derivatives]
+        self.formulas += self.bulk.bases if self.bulk else []
         self.opaque = structure.function is not None or any(s.function for s in rest.values())
 
     @classmethod

@@ -1,6 +1,6 @@
 """Many mass-action reactions as a few array operations, whose size does not affect compiling."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import jax.numpy as jnp
 import numpy as np
@@ -10,24 +10,10 @@ from jaxsim.network.functions import Value
 from jaxsim.network.rates import Scope
 from jaxsim.network.reaction import Step
 from jaxsim.network.structure import Structure
+from jaxsim.ode.polynomials import Polynomial, polynomial_law
 
 _MAX_ORDER = 4  # every reaction's row is padded to the longest
 _RUN = 16  # terms that are summed before they are scattered, which XLA does slowly
-
-
-def suits(step: Step, structure: Structure, levels: dict[Expression, bool]) -> bool:
-    """Whether a reaction is plain mass action. `levels` remembers the constants looked at."""
-    if step.constant is None or step.bursts or step.delay is not None:
-        return False
-    if step.constant not in levels:
-        levels[step.constant] = structure.is_level(step.constant)
-    orders = [order for _, order in step.reactants if type(order) is float and order.is_integer()]
-    return (
-        levels[step.constant]
-        and len(orders) == len(step.reactants)
-        and sum(orders) <= _MAX_ORDER
-        and all(type(count) is float for _, count in step.products)
-    )
 
 
 def _factored(constant: Expression) -> tuple[float, Expression]:
@@ -39,6 +25,23 @@ def _factored(constant: Expression) -> tuple[float, Expression]:
     return 1.0, constant
 
 
+def terms_of(step: Step, structure: Structure, is_level: Callable) -> Polynomial | None:
+    """Of mass action, or of a law that spells it out as SBML's do, perhaps in both directions."""
+    counts = [count for _, count in (*step.reactants, *step.products)]
+    if step.bursts or step.delay is not None or any(type(count) is not float for count in counts):
+        return None
+    if step.constant is None:
+        terms = polynomial_law(structure, step, deterministic=True) or {}
+    elif all(order in range(_MAX_ORDER + 1) for _, order in step.reactants):
+        index, (weight, base) = structure.species_index, _factored(step.constant)
+        taken = tuple(index[name] for name, order in step.reactants for _ in range(int(order)))  # type: ignore[arg-type]
+        terms = {(taken, base): weight}
+    else:
+        return None
+    suits = all(len(taken) <= _MAX_ORDER and is_level(base) for taken, base in terms)
+    return terms if suits and 0 < len(terms) <= 2 else None
+
+
 def _take(x: Value, places: np.ndarray) -> Value:
     return x.at[places.astype(np.uint32)].get(mode="promise_in_bounds")
 
@@ -47,22 +50,21 @@ class MassAction:
     """`places` gives the position, among the variables, of each species that the steps change."""
 
     def __init__(
-        self, steps: Sequence[Step], structure: Structure, places: Mapping[str, int]
+        self,
+        laws: Sequence[tuple[Step, Polynomial]],
+        structure: Structure,
+        places: Mapping[str, int],
     ) -> None:
         self.size, self.param_index = len(places), structure.param_index
-        index = structure.species_index
-        factors, bases = zip(*(_factored(step.constant or ONE) for step in steps), strict=True)
-        self.factors = np.array(factors)
+        index, steps = structure.species_index, [step for step, terms in laws for _ in terms]
+        taken, bases = zip(*(term for _, terms in laws for term in terms), strict=True)
+        self.factors = np.array([weight for _, terms in laws for weight in terms.values()])
         self.bases = {base: place for place, base in enumerate(dict.fromkeys(bases))}
         self.base_of = np.array([self.bases[base] for base in bases])
 
-        taken = [
-            [index[name] for name, order in step.reactants for _ in range(int(order))]  # type: ignore[arg-type]
-            for step in steps
-        ]
         width = max(1, *map(len, taken))
         # Short rows are padded with a species one past the last, whose amount is 1.
-        self.reactants = np.array([row + [len(index)] * (width - len(row)) for row in taken]).T
+        self.reactants = np.array([row + (len(index),) * (width - len(row)) for row in taken]).T
         variable = np.array([*(places.get(name, self.size) for name in index), self.size])
         entries = sorted(
             (places[name], reaction, change)

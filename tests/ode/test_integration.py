@@ -205,16 +205,28 @@ def test_a_diffrax_solver():
     assert_allclose(run["A"], np.exp([-0.5, -2]), rtol=1e-6)
 
 
-def test_bulk_mass_action_agrees_with_written_laws():
-    rng, lines, laws = np.random.default_rng(0), [], []
-    for a, b, c in rng.integers(12, size=(60, 3)):
-        k = rng.choice(["k", "2*k", "k/3", "0.7"])
-        lines.append(f"X{a} + X{b} -> X{c} + E @ {k}")
-        laws.append(f"X{a} + X{b} -> X{c} + E ; {k}*X{a}*X{b}")
-    extra = ["0 -> X0 @ k", "E -> X1 ; E/(1 + E)"]
-    initial = {f"X{i}": 1.0 + i for i in range(12)}
-    runs = [solve(js.Network(x + extra, {"k": 0.1}, initial), [0.1, 3]) for x in (lines, laws)]
-    assert_allclose(*(list(run.values()) for run in runs), rtol=1e-9)
+def test_bulk_mass_action_and_laws_that_spell_it_out():
+    rng = np.random.default_rng(0)
+    lines = ["0 -> X0 @ k", "E -> X1 ; E/(1 + E)", "0 -> P @ 1000*exp(-((u - 1.1)/0.001)^2)"]
+    for i, (a, b, c) in enumerate(rng.integers(8, size=(45, 3))):
+        k, law = rng.choice(["k", "2*k", "k/3", "0.7"]), f"X{a}*X{b}"
+        rate = [f"@ {k}", f"; {k}*{law}", f"; ({law} - k*X{c})/2*{k}"][i % 3]
+        lines.append(f"X{a} + X{b} -> X{c} + E {rate}")
+    params = {"k": 0.1, "u": js.Interpolated([0, 3], [0, 3])}
+    network = js.Network(lines, params, {f"X{i}": 1.0 + i for i in range(8)})
+    equations, y = Equations.of(network.structure), rng.uniform(1, 2, 10)
+    assert len(equations.steps) == 1
+
+    def rates(y):
+        scope = network.scope(y, 0.0)
+        fluxes = [scope.flux(step, i) for i, step in enumerate(network.structure.reactions)]
+        return network.stoichiometry @ np.array(fluxes)
+
+    point = 0.0, y, numbers_of(network)
+    slopes = np.array([(rates(y + step) - rates(y - step)) / 2e-5 for step in 1e-5 * np.eye(10)])
+    assert_allclose(jax.jit(equations.rates)(*point), rates(y), rtol=1e-12)
+    assert_allclose(jax.jit(equations.jacobian)(*point), slopes.T, atol=1e-8)
+    assert_allclose(solve(network, [3])["P"], np.sqrt(np.pi), rtol=1e-7)
 
 
 def test_many_rows_agree_with_single_ones():

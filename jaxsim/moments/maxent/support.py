@@ -61,7 +61,8 @@ class Support(NamedTuple):
 
 
 def _round_size(size: int) -> int:
-    small = [step for step in (256, 512, 1024, 2048, 4096) if size <= step]
+    # A little over powers of 2, which limits often are: both ends are states.
+    small = [step for step in (264, 520, 1032, 2056, 4104) if size <= step]
     return small[0] if small else math.ceil(2 ** (math.ceil(2 * math.log2(size)) / 2))
 
 
