@@ -148,17 +148,25 @@ class Lookout:
         if not timed.size:
             return jnp.asarray(False)
 
-        def bounds(low: Value, high: Value) -> tuple[Value, Value]:
-            ranges = enclose(courses, Interval(low, high))
-            return tuple(jnp.array([ranges[i][side] for i in timed]) for side in (0, 1))  # type: ignore[return-value]
-
-        cuts = jnp.linspace(t0, t1, _PIECES + 1)
-        lows = jnp.concatenate([jnp.array([t0, t1, t0]), cuts[:-1]])
-        low, high = jax.vmap(bounds)(lows, jnp.concatenate([jnp.array([t0, t1, t1]), cuts[1:]]))
-        first, last = low[0], low[1]
-        excess = jnp.maximum(high - jnp.maximum(first, last), jnp.minimum(first, last) - low)
-        whole, parts = excess[2], jnp.max(excess[3:], axis=0)
-        allowed = 0.5 * jnp.abs(first - last) + 0.05 * jnp.maximum(jnp.abs(first), jnp.abs(last))
-        loose = (parts < 0.5 * whole) & jnp.isfinite(whole)
+        first, last = (jnp.array(courses(t))[timed] for t in (t0, t1))
         defined = jnp.isfinite(first) & jnp.isfinite(last)  # as an unused branch need not be
+        allowed = 0.5 * jnp.abs(first - last) + 0.05 * jnp.maximum(jnp.abs(first), jnp.abs(last))
+
+        def looked_at(carry: tuple) -> tuple:
+            """The whole step, as piece -1, and then its pieces."""
+            piece, whole, parts = carry
+            start, end = (t0 + (t1 - t0) * (piece + side) / _PIECES for side in (0, 1))
+            span = Interval(jnp.where(piece < 0, t0, start), jnp.where(piece < 0, t1, end))
+            ranges = enclose(courses, span)
+            low, high = (jnp.array([ranges[i][side] for i in timed]) for side in (0, 1))
+            excess = jnp.maximum(high - jnp.maximum(first, last), jnp.minimum(first, last) - low)
+            parts = jnp.where(piece < 0, parts, jnp.maximum(parts, excess))
+            return piece + 1, jnp.where(piece < 0, excess, whole), parts
+
+        def in_doubt(carry: tuple) -> Value:
+            return (carry[0] < _PIECES) & jnp.any(defined & ~(carry[1] <= allowed))
+
+        unknown = -1.0, jnp.full(len(timed), jnp.nan), jnp.zeros(len(timed))
+        _, whole, parts = jax.lax.while_loop(in_doubt, looked_at, unknown)
+        loose = (parts < 0.5 * whole) & jnp.isfinite(whole)
         return jnp.any(defined & ~(parts <= allowed) & ~loose)
