@@ -37,6 +37,7 @@ class MomentEquations:
 
     @property
     def order(self) -> int:
+        """The degree of the highest of `moments`."""
         return self.model.order
 
     @property
@@ -60,10 +61,12 @@ class MomentEquations:
 
     @property
     def moments(self) -> tuple[str, ...]:
+        """A label for each row and column of `A`."""
         return self._labels()[: self.A.shape[-1]]
 
     @property
     def higher(self) -> tuple[str, ...]:
+        """A label for each column of `A_higher`."""
         return self._labels()[self.A.shape[-1] :]
 
     @property

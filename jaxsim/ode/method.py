@@ -13,7 +13,7 @@ class ODE:
     """Integrates the rate equations, stiff or not.
 
     `atol` is in the model's units; by default it follows the size of each variable. `solver` is an
-    adaptive diffrax solver to use in place of the default Rosenbrock method. `max_steps` holds
+    adaptive diffrax solver to use in place of the default, implicit ones. `max_steps` holds
     between two saved times, and a delayed event may be pending `max_pending` times at once.
 
     >>> ODE(rtol=1e-6)

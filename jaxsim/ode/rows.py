@@ -114,6 +114,6 @@ def solve(job: Job, start: Start, times: Value) -> tuple[Value, Last]:
             return kernel.solve(job, start, times)
     results = _mapped(job, start, times)
     if not is_traced(results):
-        jax.block_until_ready(results)
+        results = jax.device_get(results)  # or each slice of it would be compiled
         factors.forget()
     return results

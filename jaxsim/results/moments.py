@@ -63,6 +63,7 @@ class Moments(Result):
 
     @property
     def order(self) -> int:
+        """The degree of the highest moments that were followed."""
         return self.method.order
 
     @property

@@ -15,7 +15,6 @@ from jax.lax import stop_gradient
 from jaxsim.lockstep import select
 from jaxsim.master import growth
 from jaxsim.master.events import Schedule
-from jaxsim.master.links import summed
 from jaxsim.master.problem import Problem
 from jaxsim.master.process import Numbers, Process
 from jaxsim.master.space import Space
@@ -33,6 +32,7 @@ from jaxsim.ode.equations import Equations
 from jaxsim.ode.lookout import Lookout
 from jaxsim.ode.method import ODE
 from jaxsim.ode.sensitivity import along_each, differentiable
+from jaxsim.results.indexing import summed
 
 _KEPT = 4  # past densities
 _FIRST_FIRINGS = 0.02  # expected in a first step, which is of first order and has no error estimate

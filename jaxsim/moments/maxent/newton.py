@@ -16,9 +16,9 @@ import numpy as np
 from jax.lax import stop_gradient
 from jax.scipy.linalg import lu_factor, lu_solve
 
-from jaxsim.master.links import summed
 from jaxsim.moments.maxent.basis import Family, monomials_of, orthonormal
 from jaxsim.network.functions import Value
+from jaxsim.results.indexing import summed
 
 _BARRIER = 1e-9
 _COLD_STEPS, _WARM_STEPS = 500, 20

@@ -11,7 +11,7 @@ import numpy as np
 
 from jaxsim.master import growth
 from jaxsim.master.classes import closed_classes
-from jaxsim.master.links import flow_matrix, reachable, summed
+from jaxsim.master.links import flow_matrix, reachable
 from jaxsim.master.problem import Problem
 from jaxsim.master.process import Numbers, Process
 from jaxsim.master.space import Space, refuse_size
@@ -19,6 +19,7 @@ from jaxsim.moments.maxent.basis import Family, monomials_of
 from jaxsim.moments.maxent.newton import Graph
 from jaxsim.network.functions import Value, array_module
 from jaxsim.network.inputs import is_traced
+from jaxsim.results.indexing import summed
 
 MOST_LEAK = 1e-4  # the share of all firings that the edge of the support may block
 _MOST_ENTRIES = 3e7  # of the basis: states times polynomials
