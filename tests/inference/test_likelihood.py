@@ -58,6 +58,7 @@ def test_a_later_call_keeps_nothing_that_has_changed():
     bounds["X"] = (0, 16)
     with pytest.raises(js.ModelError, match="outside"):
         js.log_likelihood(NET, cells, bounds=bounds, t0=0.5)
+    assert js.log_likelihood(NET, cells, bounds=BOUNDS, t0=0.5) == found
 
 
 @pytest.mark.slow

@@ -90,15 +90,18 @@ def _for_plain_call(
     net: Network, data: Any, params: Mapping[str, Any], via: str | None, options: Mapping[str, Any]
 ) -> tuple[Likelihood, Value]:
     """Every plain parameter is made free, so that one set-up serves all of their values."""
-    derived, own = dict(net.assigned), zip(net.structure.params, net.values.tolist(), strict=True)
-    values = {**{name: x for name, x in own if name not in derived}, **net.extras, **params}
+    derived, plain = dict(net.assigned), zip(net.structure.params, net.values.tolist(), strict=True)
+    values = {**{name: x for name, x in plain if name not in derived}, **net.extras, **params}
+
+    def make(free: list[str]) -> Likelihood:
+        own = jax.tree.map(copy.copy, options)  # the caller may change a dictionary later
+        return Likelihood(net, data, free, via, params, own, _DEFAULTS)
 
     def prepared(held: set[str]) -> tuple[Likelihood, set[str]]:
         free = [name for name, x in values.items() if _is_number(x) and name not in held]
         fixed = {name: values[name] for name in values.keys() - free}
         key = net.structure, net.assigned, *free, _as_key(net.amounts, data, via, fixed, options)
-        make = functools.partial(Likelihood, net, data, free, via, params, options, _DEFAULTS)
-        return _kept(_SetUp(key, make))
+        return _kept(_SetUp(key, functools.partial(make, free)))
 
     # Initial counts shape the compiled code, so what they depend on cannot be free.
     likelihood, behind_counts = prepared(species := set(net.species))
