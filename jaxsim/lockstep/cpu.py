@@ -15,6 +15,7 @@ import llvmlite.binding as llvm
 from jaxsim.lockstep.batch import UNBOUNDED
 from jaxsim.lockstep.engine import Arrays
 from jaxsim.lockstep.fused import FusedEngine
+from jaxsim.lockstep.llvm_code import host_machine, loaded
 from jaxsim.lockstep.program import ABORTED, Task
 from jaxsim.lockstep.resources import thread_count
 
@@ -37,15 +38,11 @@ class CpuEngine(FusedEngine):
     platform = "cpu"
 
     def __init__(self, task: Task, lanes: int) -> None:
-        machine = llvm.Target.from_default_triple().create_target_machine(
-            llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten(), opt=2, jit=True
-        )
+        machine = host_machine(2)
         super().__init__(task, lanes, machine)
         self.first_budget = max(1, 100_000 // self.instructions)
-        self._code = llvm.create_mcjit_compiler(self.module, machine)
-        self._code.finalize_object()
-        signature = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * len(self.arguments), ctypes.c_int64)
-        self._kernel = signature(self._code.get_function_address("kernel"))
+        kinds = *[ctypes.c_void_p] * len(self.arguments), ctypes.c_int64
+        self._kernel = loaded(self.module, machine, kinds)
 
     def most_workers(self, device: Any) -> int:
         return thread_count()

@@ -11,12 +11,9 @@ import numpy as np
 from jaxsim.lockstep.engine import Arrays, Engine
 from jaxsim.lockstep.kernel import Kernel, argument_names
 from jaxsim.lockstep.lane import Scalar
+from jaxsim.lockstep.llvm_code import parsed
 from jaxsim.lockstep.program import Task
 from jaxsim.lockstep.unstable import buffer_callback
-
-llvm.initialize_all_targets()
-llvm.initialize_all_asmprinters()
-llvm.initialize_native_asmparser()
 
 # The code arrives vectorised and inlined, so higher levels only take longer.
 _OPTIMISATION_LEVEL = 1
@@ -31,8 +28,7 @@ class FusedEngine(Engine):
         kernel = Kernel(task, lanes, gpu=self.platform == "cuda")
         self.slots = kernel.slots
         self.instructions = sum(len(block.instructions) for block in kernel.b.function.blocks)
-        self.module = llvm.parse_assembly(str(kernel.module))
-        self.module.triple, self.module.data_layout = machine.triple, str(machine.target_data)
+        self.module = parsed(kernel.module, machine)
         options = llvm.create_pipeline_tuning_options(speed_level=_OPTIMISATION_LEVEL)
         options.loop_unrolling, options.slp_vectorization = False, True
         passes = llvm.create_pass_builder(machine, options)

@@ -38,7 +38,7 @@ def work(links: Links, jumps: Value, gaps: int, bold: bool = False) -> dict[str,
     sparse = (6 if bold else 4) * (steps if bold else doublings) * factor_work(links)
     found = {
         "uniformization": gaps
-        * uniformization.terms(jumps / gaps, 1e-11)
+        * uniformization.terms(jumps / gaps, 1e-11, xp)
         * (size * per_state + 200),
         "implicit": steps * size * 400
         if links.is_tridiagonal

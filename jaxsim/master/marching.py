@@ -13,14 +13,13 @@ from jax import lax
 
 from jaxsim.master.events import NEGLIGIBLE, Schedule
 from jaxsim.master.exponential import exponential, jumps_worth_a_stiff_step, stiff_method
-from jaxsim.master.links import no_gradient
 from jaxsim.master.process import Numbers, Process
 from jaxsim.master.smooth import Stretch, Trial, by_magnus, by_series
 from jaxsim.master.space import Space
 from jaxsim.master.stepping import allowance, loop
 from jaxsim.master.timing import smooth_moves
 from jaxsim.network import Steps
-from jaxsim.network.functions import Value, array_module
+from jaxsim.network.functions import Value
 from jaxsim.network.switches import beyond, just_after
 
 # revise(index, counts, live, p, values, t) gives the distribution to go on from after a saved time.
@@ -39,9 +38,9 @@ class Fault(NamedTuple):
 
 
 def fault_at(p: Value, unsound: Value, time: Value, values: Value) -> Fault:
-    mass = array_module(p, unsound).where(unsound, p, 0.0)
-    status = np.int32(BAD_RATE) * (mass.sum() > NEGLIGIBLE)
-    return no_gradient(Fault(status, mass.argmax().astype(np.int32), time, values))
+    mass = jnp.where(unsound, p, 0.0)
+    status = jnp.where(mass.sum() > NEGLIGIBLE, jnp.int32(BAD_RATE), jnp.int32(0))
+    return lax.stop_gradient(Fault(status, jnp.argmax(mass).astype(np.int32), time, values))
 
 
 def _first(old: Fault, new: Fault) -> Fault:

@@ -10,6 +10,7 @@ import numpy as np
 from llvmlite import ir
 
 from jaxsim.lockstep.builder import I64, POINTER, Builder, constant, element, scalar_type
+from jaxsim.lockstep.llvm_code import host_machine, loaded, parsed
 from jaxsim.master.native import LANES
 
 
@@ -32,9 +33,6 @@ class Number:
     __mul__ = _operator("mul", "fmul")
     __truediv__ = _operator("", "fdiv")
     __floordiv__ = _operator("udiv", "")
-
-    def as_float(self) -> "Number":
-        return Number(self.code, self.code.sitofp(self.value, ir.DoubleType()))
 
     def __neg__(self) -> "Number":
         return Number(self.code, self.code.fneg(self.value))
@@ -122,11 +120,7 @@ def compile_for(write: Callable[..., None], arguments: tuple) -> Callable[..., N
     """A function of the ints in such arguments, and of the addresses of the arrays."""
     leaves, tree = jax.tree.flatten(arguments)
     types = [getattr(leaf, "dtype", int) for leaf in leaves]
-    llvm.initialize_native_target()
-    llvm.initialize_native_asmprinter()
-    machine = llvm.Target.from_default_triple().create_target_machine(
-        llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten(), opt=1, jit=True
-    )
+    machine = host_machine(1)
     signature = ir.FunctionType(ir.VoidType(), [I64 if own is int else POINTER for own in types])
     function = ir.Function(ir.Module(), signature, "kernel")
     code = Code(function, LANES, gpu=False)
@@ -136,14 +130,10 @@ def compile_for(write: Callable[..., None], arguments: tuple) -> Callable[..., N
     ]
     write(code, *jax.tree.unflatten(tree, stand_ins))
     code.ret_void()
-    module = llvm.parse_assembly(str(function.module))
-    module.triple, module.data_layout = machine.triple, str(machine.target_data)
+    module = parsed(function.module, machine)
     passes = llvm.create_new_module_pass_manager()
     passes.add_sroa_pass()  # puts variables in registers. More passes would only take longer
     passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
-    engine = llvm.create_mcjit_compiler(module, machine)
-    engine.finalize_object()
-    kinds = (ctypes.c_int64 if own is int else ctypes.c_void_p for own in types)
-    kernel: Any = ctypes.CFUNCTYPE(None, *kinds)(engine.get_function_address("kernel"))
-    kernel.engine = engine  # which holds its code
-    return kernel
+    return loaded(
+        module, machine, [ctypes.c_int64 if own is int else ctypes.c_void_p for own in types]
+    )

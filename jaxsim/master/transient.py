@@ -1,17 +1,16 @@
 """The distribution in time, on one state space."""
 
 import functools
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from jaxsim.errors import SimulationError
-from jaxsim.master import growth, marching, small
+from jaxsim.master import growth, marching
 from jaxsim.master.events import Schedule
 from jaxsim.master.exponential import MOST_DENSE, exponential, jumps_worth_a_stiff_step, work
-from jaxsim.master.links import no_gradient
 from jaxsim.master.marching import Fault, Revise
 from jaxsim.master.problem import Problem
 from jaxsim.master.process import Numbers, Process
@@ -22,10 +21,6 @@ from jaxsim.network.functions import Value, array_module
 from jaxsim.network.inputs import is_traced
 from jaxsim.results.indexing import summed
 from jaxsim.results.room import check_room
-
-# Work for which a cheaper method is not worth compiling: on given bounds, and on bounds that are
-# found, which differ from call to call.
-_BRIEF, _BRIEF_IF_GROWN = 2e7, 3e8
 
 
 class Course(NamedTuple):
@@ -41,35 +36,36 @@ def _accounts(
     saved: Value, errors: Value, face: Value, arrived: Value, faces: int, emptied: bool = False
 ) -> tuple:
     """If `emptied`, what had left the bounds was thrown away after each time."""
-    xp, lost = array_module(saved), (face >= 0) & ~arrived
-    leaks = summed(xp.maximum(face, 0), (saved.sum(0) if emptied else saved[-1]) * lost, faces)
-    tallies = saved @ xp.stack([lost, arrived], 1).astype(float)
-    missing = xp.maximum(tallies[:, 0], 0.0)
-    errors = errors + (missing.cumsum() if emptied else missing)
+    lost = (face >= 0) & ~arrived
+    leaks = summed(jnp.maximum(face, 0), (saved.sum(0) if emptied else saved[-1]) * lost, faces)
+    tallies = saved @ jnp.stack([lost, arrived], 1).astype(float)
+    missing = jnp.maximum(tallies[:, 0], 0.0)
+    errors = jax.lax.stop_gradient(errors + (missing.cumsum() if emptied else missing))
     # Implicit steps can leave a little below 0. Not `maximum`, which halves the gradient at 0.
     # The zero waits for the tallies, which lets XLA overwrite `saved` and halves the memory.
-    zero, errors, leaks = no_gradient((0.0 * tallies[:, :1], errors, leaks))
-    return xp.where((face >= 0) | (saved < 0), zero, saved), errors, tallies[:, 1], leaks
+    zero = 0.0 * jax.lax.stop_gradient(tallies[:, :1])
+    kept = jnp.where((face >= 0) | (saved < 0), zero, saved)
+    return kept, errors, tallies[:, 1], jax.lax.stop_gradient(leaks)
 
 
+@functools.partial(jax.jit, static_argnums=(0, 1))
 def _level(
-    integrate: Callable[..., tuple],
-    space: Space,
+    method: str | None,
+    faces: int,
+    links: Value,
     rates: Value,
     marks: tuple,
+    p: Value,
+    times: Value,
+    t0: Value,
+    accuracy: Value,
     values: Value,
-    *run: Value,
 ) -> tuple:
-    (arrived, unsound), (p, times, t0, accuracy), xp = marks, run, array_module(*run)
-    saved, errors = integrate(space.links, rates, p, xp.diff(times, prepend=t0), accuracy)
+    face, arrived, unsound = marks
+    saved, errors = exponential(method, links, rates, p, jnp.diff(times, prepend=t0), accuracy)
     fault = marching.fault_at(saved[-1], unsound, times[-1], values)
-    accounts = _accounts(saved, errors, space.face, arrived, space.limits.size)
-    return *accounts, xp.broadcast_to(values, (len(times), len(values))), fault
-
-
-@functools.partial(jax.jit, static_argnums=0)
-def _compiled_level(method: str | None, *arguments: Any) -> tuple:
-    return _level(functools.partial(exponential, method), *arguments)
+    values = jnp.broadcast_to(values, (len(times), len(values)))
+    return *_accounts(saved, errors, face, arrived, faces), values, fault
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1, 2))
@@ -90,22 +86,20 @@ def _changing(
     return *_accounts(saved, errors, *marks, revise is not None), values, fault
 
 
-def _choose(problem: Problem, space: Space, jumps: float, gaps: int) -> tuple[str | None, float]:
-    """The method for level rates and its work, where they can be told beforehand."""
+def _choose(problem: Problem, space: Space, jumps: float, gaps: int, level: bool) -> str | None:
+    """The method, where it can be told beforehand."""
     asked, size = problem.settings.method, space.links.size
     if asked == "dense" and size > MOST_DENSE:
         raise TooLarge(
             f"method='dense' takes {MOST_DENSE:,} states at most, and there are {size:,}."
         )
     if is_traced(jumps):
-        return asked, np.inf
+        return asked
     costs = work(space.links, jumps, gaps)
-    is_grown = not (problem.settings.traced or problem.is_given[problem.frame.free].all())
-    is_brief = costs["uniformization"] < (_BRIEF_IF_GROWN if is_grown else _BRIEF)
-    method = asked or ("uniformization" if is_brief else min(costs, key=costs.__getitem__))
+    method = asked or min(costs, key=costs.__getitem__)
     if not is_traced(space):
         problem.check_work(space, costs[method])
-    return method, costs[method]
+    return method if level else asked
 
 
 def _is_mild(process: Process, space: Space, numbers: Numbers, t0: Value, end: Value) -> bool:
@@ -157,21 +151,30 @@ def _attempt(
     accuracy = min(settings.tol, 1e-5) / 4
     arrived = process.arrived(space.counts, numbers) & space.is_state
     rates, unsound = process.rates(space.counts, space.live, numbers, t0)
-    method, cost = _choose(problem, space, rates.sum(0).max() * (times[-1] - t0), len(times))
-    if kind.varies or process.structure.events or revise:
-        method = settings.method
-        if method is None and kind.smooth and _is_mild(process, space, numbers, t0, times[-1]):
-            method = "uniformization"
-        run = p * (1 + blind_spots(problem)), times, t0, accuracy
-        found = _changing(
-            process, method, kind.smooth, space, numbers, arrived, *run, revise=revise
+    level = not (kind.varies or process.structure.events or revise)
+    method = _choose(problem, space, rates.sum(0).max() * (times[-1] - t0), len(times), level)
+    if method is None and kind.smooth and _is_mild(process, space, numbers, t0, times[-1]):
+        method = "uniformization"
+    if level:
+        marks = space.face, arrived, unsound
+        found = _level(
+            method, limits.size, space.links, rates, marks, p, times, t0, accuracy, numbers.values
         )
     else:
-        given = space, rates, (arrived, unsound), numbers.values, p, times, t0, accuracy
-        if method == "uniformization" and cost < small.MOST_WORK and not settings.traced:
-            found = _level(small.uniformize, *jax.tree.map(np.asarray, given))
-        else:
-            found = _compiled_level(method, *given)
+        p = p * (1 + blind_spots(problem))
+        found = _changing(
+            process,
+            method,
+            kind.smooth,
+            space,
+            numbers,
+            arrived,
+            p,
+            times,
+            t0,
+            accuracy,
+            revise=revise,
+        )
     *arrays, fault = found if is_traced(found) else jax.tree.map(np.asarray, found)
     course = Course(space, *arrays)
     if is_traced(fault) or settings.on_failure == "flag":

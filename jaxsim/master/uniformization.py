@@ -9,13 +9,12 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import lax
 from jax.ad_checkpoint import checkpoint_name
 
 from jaxsim.master.links import Links
 from jaxsim.master.powers import Powers
-from jaxsim.network.functions import Value, array_module
+from jaxsim.network.functions import Value
 
 _CHECKPOINTS, _CHECKPOINT_BYTES = 240, 2.5e8
 _ROUNDING = 2.0**-53
@@ -207,32 +206,27 @@ def _backward(room: _Room, saved: tuple, cotangent: Value) -> tuple:
 _summed.defvjp(_forward, _backward)
 
 
-def terms(mean: Value, tail: Value) -> Value:
+def terms(mean: Value, tail: Value, xp: Any = jnp) -> Value:
     """A count that a Poisson variable passes with a chance below `tail`, by Bernstein's bound."""
-    xp = array_module(mean, tail)
     nats = -xp.log(tail)
     return mean + nats / 3 + xp.sqrt(nats**2 / 9 + 2 * nats * mean)
 
 
-def series_for(means: Value, accuracy: Value) -> tuple[Value, Value]:
-    """For gaps with these mean numbers of jumps: the pairs of terms, and the error after each."""
-    tail = array_module(accuracy).minimum(accuracy / (4 * len(means)), 1e-11)
-    pairs = (terms(means, tail) // 2 + 1).astype(np.int64)
-    return pairs, (2 * tail + 4 * _ROUNDING * pairs).cumsum()
-
-
 def uniformize(links: Links, rates: Value, p: Value, gaps: Value, accuracy: Value) -> tuple:
     """The distribution after each of the successive `gaps`, and a bound on its L1 error."""
-    means = lax.stop_gradient(jnp.maximum(rates.sum(0).max() * gaps, 0.01))
-    (pairs, errors), room = series_for(means, accuracy), _room(links.size, len(gaps))
+    fastest = lax.stop_gradient(rates.sum(0).max())
+    tail = jnp.minimum(accuracy / (4 * len(gaps)), 1e-11)
+    room = _room(links.size, len(gaps))
 
     # The scaled rates are cheaper to work out again than to keep, and the series is not.
     policy = jax.checkpoint_policies.save_only_these_names(_KEPT)
 
     @functools.partial(jax.checkpoint, policy=policy, prevent_cse=False)
-    def cross(p: Value, part: tuple) -> tuple[Value, Value]:
-        gap, mean, pairs = part
+    def cross(p: Value, gap: Value) -> tuple[Value, tuple]:
+        mean = lax.stop_gradient(jnp.maximum(fastest * gap, 0.01))
+        pairs = (terms(mean, tail) // 2 + 1).astype(int)
         p = _summed(room, links, rates * (gap / mean), p, mean, pairs)
-        return p, p
+        return p, (p, 2 * tail + 4 * _ROUNDING * pairs)
 
-    return lax.scan(cross, p, (gaps, means, pairs))[1], errors
+    _, (saved, errors) = lax.scan(cross, p, gaps)
+    return saved, errors.cumsum()
