@@ -1,5 +1,6 @@
 """The arrays of one launch, laid out as kernels expect them."""
 
+import ctypes
 import dataclasses
 import functools
 import math
@@ -13,6 +14,13 @@ from jaxsim.lockstep.engine import Arrays, Engine
 from jaxsim.lockstep.program import Output, Program, Task
 
 UNBOUNDED = 1 << 62
+
+
+def address(array: np.ndarray) -> int:
+    """Of a contiguous array. `array.ctypes` is three times slower, so it is the second choice."""
+    if array.size and array.flags.writeable:
+        return ctypes.addressof(ctypes.c_char.from_buffer(array))
+    return array.ctypes.data
 
 
 def task_for(program: Program, inputs: Arrays, outputs: Mapping[str, Output]) -> Task:
@@ -85,7 +93,7 @@ def _aligned_zeros(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
     """On cache lines of their own, which vectors do not straddle and threads do not share."""
     size = math.prod(shape) * dtype.itemsize
     room = np.zeros(size + 128, np.uint8)
-    start = -room.ctypes.data % 64
+    start = -address(room) % 64
     return room[start : start + size].view(dtype).reshape(shape)
 
 

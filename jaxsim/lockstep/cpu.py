@@ -1,23 +1,21 @@
 """Runs a fused kernel in a CPU's vector lanes, on all its cores."""
 
-import contextlib
 import ctypes
 import functools
-import os
 import threading
 import time
 from collections.abc import Callable
-from concurrent import futures
 from typing import Any
 
 import llvmlite.binding as llvm
 
-from jaxsim.lockstep.batch import UNBOUNDED
+from jaxsim.lockstep.batch import UNBOUNDED, address
 from jaxsim.lockstep.engine import Arrays
 from jaxsim.lockstep.fused import FusedEngine
 from jaxsim.lockstep.llvm_code import host_machine, loaded
 from jaxsim.lockstep.program import ABORTED, Task
 from jaxsim.lockstep.resources import thread_count
+from jaxsim.lockstep.threads import on_threads
 
 _LAUNCH_SECONDS = 0.02  # short enough for Ctrl-C, long enough that relaunching is free
 
@@ -26,12 +24,6 @@ _LAUNCH_SECONDS = 0.02  # short enough for Ctrl-C, long enough that relaunching 
 def doubles_in_a_vector() -> int:
     features = llvm.get_host_cpu_features()
     return 8 if features.get("avx512f") else 4 if features.get("avx") else 2
-
-
-@functools.cache
-def _pool() -> futures.ThreadPoolExecutor:
-    # Threads start on demand; there are spares for calls from several threads at once.
-    return futures.ThreadPoolExecutor(4 * max(os.cpu_count() or 1, 16), "jaxsim")
 
 
 class CpuEngine(FusedEngine):
@@ -60,12 +52,12 @@ class CpuEngine(FusedEngine):
         # short jobs, so the first launch is long.
         arrays["sizes"] = arrays["sizes"].copy()
         arrays["sizes"][0] = 100 * self.first_budget
-        _on_threads(functools.partial(self._kernel, *self._addresses(arrays)), workers)
+        on_threads(functools.partial(self._kernel, *self._addresses(arrays)), workers)
         if not arrays["registers"][:, 0].all():
             self.run(arrays, workers, lambda: True)
 
     def _addresses(self, arrays: Arrays) -> list[int]:
-        return [arrays[name].ctypes.data for name in self.arguments]
+        return [address(arrays[name]) for name in self.arguments]
 
     def run(self, arrays: Arrays, workers: int, going: Callable[[], bool]) -> None:
         """Launches until the queue is done or `going`, which this thread calls often, says stop."""
@@ -89,39 +81,4 @@ class CpuEngine(FusedEngine):
                 if worker == 0:
                     check()
 
-        _on_threads(work, workers, check, stopping.set)
-
-
-def _nothing() -> None:
-    pass
-
-
-def _on_threads(
-    work: Callable[[int], Any],
-    workers: int,
-    meanwhile: Callable[[], None] = _nothing,
-    stop: Callable[[], None] = _nothing,
-) -> None:
-    """Runs worker 0 on this thread, which then calls `meanwhile` until the others are done."""
-    helpers: list[futures.Future[None]] = []
-    try:
-        helpers.extend(_pool().submit(work, worker) for worker in range(1, workers))
-        work(0)
-        for helper in helpers:
-            while not helper.done():
-                with contextlib.suppress(TimeoutError):
-                    helper.result(5 * _LAUNCH_SECONDS)
-                meanwhile()
-    finally:
-        # The buffers may be freed once we return, so no worker may outlast us.
-        stop()
-        _join(helpers)
-
-
-def _join(helpers: list[futures.Future[None]]) -> None:
-    try:
-        for helper in helpers:
-            helper.result()
-    except KeyboardInterrupt:
-        _join(helpers)
-        raise
+        on_threads(work, workers, check, stopping.set)

@@ -4,12 +4,13 @@ A function marked `@native` runs once, on the stand-ins of `native_code`, which 
 with them. So its `for i in code.range(a, b)` is a compiled loop, and a plain `for` is unrolled.
 """
 
-import ctypes
 import functools
 from collections.abc import Callable
 from typing import Any
 
 import jax
+
+from jaxsim.lockstep.batch import address
 
 LANES = 4
 
@@ -26,8 +27,6 @@ def native(write: Callable[..., None]) -> Callable[..., None]:
             from jaxsim.master.native_code import compile_for
 
             compiled.setdefault(key, compile_for(write, arguments))
-        # `x.ctypes` would take three times as long to give an address.
-        address, start = ctypes.addressof, ctypes.c_char.from_buffer
-        compiled[key](*[x if type(x) is int else x.size and address(start(x)) for x in leaves])
+        compiled[key](*[x if type(x) is int else address(x) for x in leaves])
 
     return call
