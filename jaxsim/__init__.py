@@ -14,17 +14,16 @@ from jaxsim.inference.bayes import (
     abc,
     posterior,
 )
-from jaxsim.inference.fitting import (
-    Fit,
+from jaxsim.inference.fitting import Fit, fit
+from jaxsim.inference.gradients import Sensitivity, expect, sensitivity
+from jaxsim.inference.likelihood import (
     NegativeBinomial,
     Normal,
     Poisson,
     Snapshots,
     TimeCourse,
-    fit,
     log_likelihood,
 )
-from jaxsim.inference.gradients import Sensitivity, expect, sensitivity
 from jaxsim.master import Stationary
 from jaxsim.methods import (
     Direct,

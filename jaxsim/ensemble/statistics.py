@@ -21,7 +21,7 @@ from jaxsim.lockstep import resources, share_of
 from jaxsim.lockstep.unstable import is_tracing
 from jaxsim.network import Network
 from jaxsim.network.functions import Value, array_module
-from jaxsim.network.network import named
+from jaxsim.network.overrides import named
 from jaxsim.ode import ODE
 from jaxsim.results.room import check_room
 from jaxsim.results.statistics import Histogram, Statistics, pairs

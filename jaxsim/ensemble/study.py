@@ -34,7 +34,7 @@ from jaxsim.network.expression import Expression, show_number
 from jaxsim.network.functions import Value, array_module
 from jaxsim.network.inputs import Input, as_floats, is_traced
 from jaxsim.network.jumps import for_jumps
-from jaxsim.network.network import named
+from jaxsim.network.overrides import named
 from jaxsim.ode import ODE
 from jaxsim.results.final import Final
 from jaxsim.results.result import Origin, Sweep

@@ -80,7 +80,7 @@ class _RecordingLanes(Lanes):
 
     def recall(self) -> Any:
         cells = iter(_recall(self.memory, results=self.dtypes))
-        return self.tree.unflatten(_assembled(cells, blank) for blank in self.blanks)
+        return jax.tree.unflatten(self.tree, (_assembled(cells, blank) for blank in self.blanks))
 
     def keep(self, registers: Any, recalled: Any) -> None:
         cells: dict[int, Scalar] = {}
@@ -114,7 +114,7 @@ class _RecordingLanes(Lanes):
 
         def take(carry: tuple[Scalar, list[Any]]) -> tuple[Scalar, list[Any]]:
             k, old = carry
-            new = jax.tree.leaves(step(k, tree.unflatten(old)))
+            new = jax.tree.leaves(step(k, jax.tree.unflatten(tree, old)))
             changing[:] = [place for place, leaf in enumerate(new) if leaf is not old[place]]
             note(k + 1, new)
             return k + 1, new
@@ -131,7 +131,9 @@ class _RecordingLanes(Lanes):
         def after(k: Scalar) -> State:
             cells = iter(_noted(self.memory, k, results=dtypes))
             noted = {place: _assembled(cells, end[place]) for place in changing}
-            return tree.unflatten(noted.get(place, leaf) for place, leaf in enumerate(leaves))
+            return jax.tree.unflatten(
+                tree, (noted.get(place, leaf) for place, leaf in enumerate(leaves))
+            )
 
         return after
 

@@ -22,7 +22,7 @@ from jaxsim.network.expression import Expression
 from jaxsim.network.functions import Value
 from jaxsim.network.inputs import is_traced
 from jaxsim.network.jumps import for_jumps
-from jaxsim.network.network import named
+from jaxsim.network.overrides import named
 from jaxsim.results.indexing import summed
 
 _BURST_TAIL = 1e-20  # the chance of a size that is counted as the greatest

@@ -18,7 +18,7 @@ from jaxsim.network.expression import show_number
 from jaxsim.network.functions import Value, array_module
 from jaxsim.network.holding import held_at
 from jaxsim.network.inputs import is_traced
-from jaxsim.network.network import named
+from jaxsim.network.overrides import named
 
 
 @jax.tree_util.register_pytree_node_class

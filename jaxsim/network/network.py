@@ -17,8 +17,7 @@ from jaxsim.network.events import Event, Formula
 from jaxsim.network.expression import show
 from jaxsim.network.functions import Value, array_module, as_number, evaluate
 from jaxsim.network.inputs import as_floats, is_traced
-from jaxsim.network.overrides import check_name, overridden, refuse_keywords, with_entries
-from jaxsim.network.overrides import named as named
+from jaxsim.network.overrides import check_name, named, overridden, refuse_keywords, with_entries
 from jaxsim.network.rates import Scope
 from jaxsim.network.reaction import Reaction, Step, parse_reactions
 from jaxsim.network.structure import Definitions, Structure, bind_events, in_dependency_order

@@ -14,7 +14,7 @@ from jaxsim.lockstep.unstable import is_tracing
 from jaxsim.metropolis.arguments import checked_key
 from jaxsim.network import Network
 from jaxsim.network.arguments import check_network
-from jaxsim.network.network import named
+from jaxsim.network.overrides import named
 from jaxsim.results.result import Origin, Sweep
 
 

@@ -6,22 +6,5 @@ the likelihood is only estimated, by `particle_search`. The `hessian` there give
 
 from jaxsim.inference.fitting.fit import fit
 from jaxsim.inference.fitting.result import Fit
-from jaxsim.inference.likelihood import (
-    NegativeBinomial,
-    Normal,
-    Poisson,
-    Snapshots,
-    TimeCourse,
-    log_likelihood,
-)
 
-__all__ = [
-    "Fit",
-    "NegativeBinomial",
-    "Normal",
-    "Poisson",
-    "Snapshots",
-    "TimeCourse",
-    "fit",
-    "log_likelihood",
-]
+__all__ = ["Fit", "fit"]

@@ -13,7 +13,7 @@ from jaxsim.errors import ModelError, suggest
 from jaxsim.inference.likelihood.likelihood import Likelihood
 from jaxsim.network.functions import Value, array_module
 from jaxsim.network.inputs import Input
-from jaxsim.network.network import named
+from jaxsim.network.overrides import named
 
 _FARTHEST = 200.0  # in the log, which keeps squares of values finite
 

@@ -22,7 +22,7 @@ from jaxsim.inference.likelihood.likelihood import Likelihood, as_key
 from jaxsim.lockstep.unstable import is_tracing
 from jaxsim.network import Network
 from jaxsim.network.functions import Value
-from jaxsim.network.network import named
+from jaxsim.network.overrides import named
 from jaxsim.results.result import Origin, Sweep
 
 

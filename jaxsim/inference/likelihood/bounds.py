@@ -19,7 +19,7 @@ from jaxsim.master.problem import Problem
 from jaxsim.master.study import Study
 from jaxsim.network import Network
 from jaxsim.network.functions import Value
-from jaxsim.network.network import named
+from jaxsim.network.overrides import named
 from jaxsim.results import Distribution
 
 _MARGIN = 8  # standard deviations beyond the data

@@ -26,7 +26,7 @@ from jaxsim.network import Network
 from jaxsim.network.arguments import check_network, given_options
 from jaxsim.network.functions import Value
 from jaxsim.network.inputs import as_floats
-from jaxsim.network.network import named
+from jaxsim.network.overrides import named
 
 ROUTES: dict[str, type[Route]] = {
     "master": Master,

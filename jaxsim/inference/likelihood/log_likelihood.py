@@ -17,7 +17,7 @@ from jaxsim.network import Network
 from jaxsim.network.arguments import check_network
 from jaxsim.network.functions import Value
 from jaxsim.network.inputs import as_floats, is_traced
-from jaxsim.network.network import named
+from jaxsim.network.overrides import named
 
 _DEFAULTS = SEARCH_DEFAULTS | {"tol": 1e-8, "shift": 1e-6, "max_work": 1e11}
 

@@ -11,7 +11,7 @@ from jaxsim.inference.likelihood.noise import Noise, Noiseless
 from jaxsim.master import Stationary
 from jaxsim.network.arguments import given_options
 from jaxsim.network.inputs import as_floats
-from jaxsim.network.network import named
+from jaxsim.network.overrides import named
 from jaxsim.results import Distribution
 from jaxsim.results.storage import storable
 

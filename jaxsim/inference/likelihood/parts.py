@@ -19,7 +19,7 @@ from jaxsim.network.arguments import check_inputs
 from jaxsim.network.expression import Symbol
 from jaxsim.network.functions import Value, array_module
 from jaxsim.network.inputs import is_traced
-from jaxsim.network.network import named
+from jaxsim.network.overrides import named
 from jaxsim.results import Distribution
 
 
