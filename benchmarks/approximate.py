@@ -30,6 +30,7 @@ def ratios():
 
 def figure(path, n=20_000):
     from matplotlib.figure import Figure
+    from matplotlib.ticker import LogLocator
 
     def solve(method, seed=0):
         js.statistics(DIMER_DECAY, [1e-3], n=64, seed=seed, method=method)
@@ -57,6 +58,10 @@ def figure(path, n=20_000):
     ax.axhspan(0, 200 / np.sqrt(n), color="0.9", label="sampling noise (2 standard errors)")
     ax.axvline(1, color="black", label="Direct()")
     ax.set(xlabel="time, as a share of the exact method's", ylabel="worst error in a mean or sd, %")
+    for axis in (ax.xaxis, ax.yaxis):
+        axis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+        axis.set_major_formatter("{x:g}")
+        axis.set_minor_formatter("")
     ax.legend(fontsize="small")
     ax.figure.savefig(path, dpi=130)
 

@@ -123,6 +123,7 @@ def rate_equation_sweep(scale):
 
 def steady_states(scale):
     g = 40 * scale
+    toggle = js.models.toggle_switch(g=g)
 
     def rates(z):  # with the two promoters' totals taken out by hand
         x, y, dx, dy = z
@@ -131,7 +132,7 @@ def steady_states(scale):
 
     starts = np.random.default_rng(0).uniform(size=(32, 4)) * [10 * g, 10 * g, 1, 1]
     return Job(
-        lambda _: js.ode.steady_states(js.models.toggle_switch(g=g)),
+        lambda _: js.ode.steady_states(toggle),
         "SciPy",
         seconds(lambda: [optimize.root(rates, start).x for start in starts]),
         jit=False,

@@ -15,6 +15,7 @@ from jaxsim.methods.firing import Chosen, failing, fire
 from jaxsim.methods.kinetics import Kinetics, is_valid
 from jaxsim.methods.method import Exact, Proposal
 from jaxsim.methods.system import Position, System
+from jaxsim.network.intervals import Interval
 from jaxsim.network.switches import just_after
 from jaxsim.results.status import Status
 
@@ -123,12 +124,23 @@ class Burst(NamedTuple):
 def _thinned(kinetics: Kinetics, position: Position, proposal: Proposal) -> tuple[Any, ...]:
     """The proposal after one more draw, whether it is kept, and whether its rate is possible."""
     reaction, varying = proposal.reaction, kinetics.system.varying
-    if isinstance(reaction, Chosen):
-        bound, rate = (
-            reaction.pick([a if j in varying else np.float64(1) for j, a in enumerate(rates)])
-            for rates in (kinetics.propensities(position.counts, t) for t in (None, proposal.time))
+
+    def range_at(t: Scalar) -> Interval:
+        if not isinstance(reaction, Chosen):
+            return kinetics.range_of(reaction, t)
+        ranges = enumerate(kinetics.ranges(position.counts, t))
+        ends = zip(
+            *(own if j in varying else (np.float64(1),) * 2 for j, own in ranges), strict=True
         )
-    else:
-        bound, rate = kinetics.propensity(reaction), kinetics.propensity(reaction, proposal.time)
+        return Interval(*map(reaction.pick, ends))
+
     stream, u = uniform(proposal.stream)
-    return proposal._replace(stream=stream), u * bound < rate, is_valid(rate)
+    low, high = range_at(None)
+
+    def by_the_rate(_: Any) -> tuple[Scalar, Scalar]:
+        rate = range_at(proposal.time).high
+        return u * high < rate, is_valid(rate)
+
+    # Most draws fall below the least that the rate can be, and then it need not be worked out.
+    kept, possible = when(~(u * high < low), by_the_rate, (np.True_, np.True_))
+    return proposal._replace(stream=stream), kept, possible
