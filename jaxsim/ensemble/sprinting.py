@@ -10,6 +10,7 @@ from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 
 from jaxsim.ensemble.moving import Burst
 from jaxsim.ensemble.saving import Saving, save_once, save_until_due
@@ -20,6 +21,7 @@ from jaxsim.methods.system import Position
 from jaxsim.results.status import Status
 
 _FEWEST_STEPS, _MOST_STEPS = 8, 32  # in a sprint; a stop loses half of them
+_STRIDE = 4  # steps, in the search for a saved time
 _SPRINTS = 64  # in a row, unless a chain stalls
 
 Moment = tuple[Position, Any]  # with what the observer has seen
@@ -29,7 +31,7 @@ def run(burst: Burst) -> tuple[State, Scalar]:
     """As `Burst.run`, which it leaves the chains to if the lanes have no room for a history."""
     lanes, state = current(), burst.state
     moment = state.position, state.seen
-    most = min(lanes.history_length(moment), _MOST_STEPS)
+    most = min(lanes.history_length(moment), _MOST_STEPS) // _STRIDE * _STRIDE
     if most < _FEWEST_STEPS:
         return burst.run()
 
@@ -89,22 +91,34 @@ def _sprint(
 
         return for_range(1, steps + 1, look, (np.int64(0), start[0].now))
 
-    def steps_until(time: Scalar) -> Scalar:
-        return for_range(1, steps + 1, lambda k, n: n + (time_of(k) <= time), np.int64(0))
+    def strides_until(time: Scalar) -> Scalar:
+        """For a time before the last good firing. Vectors count strides, and lanes the rest."""
+
+        def count(stride: Scalar, so_far: Scalar) -> Scalar:
+            return so_far + (time_of(_STRIDE * stride) <= time)
+
+        return for_range(1, lax.div(steps, np.int64(_STRIDE)), count, np.int64(0))
+
+    def steps_until(time: Scalar, strides: Scalar) -> Scalar:
+        k = _STRIDE * strides
+        return sum((time_of(k + more) <= time for more in range(1, _STRIDE)), k)
 
     def save(saving: Saving) -> Saving:
-        k = steps_until(saving.next_save)
+        strides = strides_until(saving.next_save)
 
         def from_history(saving: Saving) -> Saving:
-            position, seen = after(k)
+            position, seen = after(steps_until(saving.next_save, strides))
             then = state._replace(position=position, seen=seen)
             return save_once(burst.observer, burst.chain, then, saving)
 
-        return when(k >= 0, from_history, saving, rare=True)  # each lane has its own k
+        return when(strides >= 0, from_history, saving, rare=True)  # each lane has its own row
+
+    def until_the_failed_save(_: Scalar) -> Scalar:
+        return steps_until(saving.next_save, strides_until(saving.next_save))
 
     kept, now = when(~is_good(steps), last_good, (steps, time_of(steps)))
     saving = save_until_due(burst.chain, state._replace(arrival=now), save, saving)
-    kept = when(saving.fault != Status.OK, lambda _: steps_until(saving.next_save), kept)
+    kept = when(saving.fault != Status.OK, until_the_failed_save, kept, rare=True)
     end = after(steps), now
     moment, arrival = when(kept < steps, lambda _: (after(kept), time_of(kept + 1)), end, rare=True)
     return moment, arrival, saving, kept < steps
