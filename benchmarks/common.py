@@ -32,11 +32,12 @@ def best(call, repeats=3):
 
 
 def settled(call, budget=1.0):
-    """`best` of as many calls as fit the budget, from 2 to 20."""
-    runs = [timed(call), timed(call)]
-    while len(runs) < 20 and sum(seconds for _, seconds in runs) < budget:
-        runs.append(timed(call))
-    return min(runs, key=lambda pair: pair[1])
+    """The last result, and the shortest time of as many calls as fit the budget, from 2 to 20."""
+    times = []
+    while len(times) < 2 or (len(times) < 20 and sum(times) < budget):
+        result, seconds = timed(call)
+        times.append(seconds)
+    return result, min(times)
 
 
 def process_seconds(*arguments, repeats=3):

@@ -133,7 +133,8 @@ def trace(
     stops = np.flatnonzero(~kept)
     for name in counts + tuple(set(reals) & set(system.structure.changing_params)):
         kept[stops] |= by_name[name][stops] != by_name[name][stops - 1]
-    events = slice(None) if kept.all() else kept  # a slice copies nothing
+    # A slice copies nothing, but it keeps all the room alive.
+    events = slice(None) if kept.all() and 2 * entries > room else kept
     return Trace(
         times=times[events],
         reactions=reactions[events],
