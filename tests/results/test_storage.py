@@ -121,3 +121,24 @@ def test_what_is_no_result_is_refused(tmp_path):
         js.open(tmp_path / "new.nc")
     with pytest.raises(js.ModelError, match="no such file"):
         js.open(tmp_path / "missing.nc")
+
+
+@pytest.mark.parametrize(
+    ("name", "shown"),
+    [
+        ("fit", "k = 10.6 ± 1.5"),
+        ("posterior", "k = 10.87, 95% from 8.353 to 15.12"),
+        ("abc", "k = 10.37, 95% from 8.051 to 14.47"),
+        ("sensitivity", "mean X in k, gamma, 100 chains"),
+        ("chains", "4 chains of 20 draws, x0, 38% accepted"),
+        ("lattices", "2 replicas of 4 x 4, T = 2, 10 records"),
+        ("rates", "up = 0.2135 ± 0.027, down = 0.278 ± 0.044"),
+        ("rare", "probability = 1.404e-05 ± 2.4e-06"),
+        ("moments", "normal closure of order 2"),
+    ],
+)
+def test_what_release_0_2_saved_opens_as_it_was_shown_then(name, shown, tmp_path):
+    opened = js.open(SAVED / f"{name}.nc")
+    assert shown in repr(opened)
+    opened.save(tmp_path / "again.nc")
+    assert_same(js.open(tmp_path / "again.nc"), opened)
