@@ -141,4 +141,5 @@ def test_what_release_0_2_saved_opens_as_it_was_shown_then(name, shown, tmp_path
     opened = js.open(SAVED / f"{name}.nc")
     assert shown in repr(opened)
     opened.save(tmp_path / "again.nc")
-    assert_same(js.open(tmp_path / "again.nc"), opened)
+    again = js.open(tmp_path / "again.nc")
+    assert again.to_xarray().identical(opened.to_xarray())
