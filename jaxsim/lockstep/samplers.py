@@ -95,8 +95,8 @@ def _by_size(stream: Stream, mean: Scalar, small: Any, large: Any) -> Drawn:
 def poisson_quantile(mean: Scalar, z: Scalar) -> tuple[Scalar, Scalar]:
     """The quantile that matches a normal `z`, as a series in 1/sqrt(mean), and its error bound.
 
-    After Giles (2016), with one more term. The bound, found numerically with a margin of 2, holds
-    for a mean of 10 or more and z^2 up to the mean.
+    After Giles (2016), with one more term. The bound, found numerically, holds for a mean of 10 or
+    more and z^2 up to the mean.
     """
     root, square = jnp.sqrt(mean), z * z
     inverse = 1.0 / root
