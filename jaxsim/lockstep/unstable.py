@@ -1,6 +1,7 @@
 """Every JAX name that is experimental, private, or differs between the releases we support."""
 
 import functools
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -24,6 +25,11 @@ Equation = Any
 def opened(jaxpr: Jaxpr) -> tuple[Jaxpr, list[Any]]:
     """A jaxpr's equations and its constants, which newer releases keep in one object."""
     return getattr(jaxpr, "jaxpr", jaxpr), list(getattr(jaxpr, "consts", ()))
+
+
+def applied(equation: Equation, operands: Sequence[Any]) -> Any:
+    """An equation's operation on other operands."""
+    return equation.primitive.bind(*operands, **equation.primitive.get_bind_params(equation.params))
 
 
 def called_jaxpr(equation: Equation) -> Jaxpr | None:

@@ -17,7 +17,6 @@ from jaxsim.network.functions import Value, array_module
 from jaxsim.network.rates import Scope
 from jaxsim.network.structure import Structure
 from jaxsim.ode.equations import AfterEvents, Equations, Memory, Numbers
-from jaxsim.ode.polynomials import reads_species
 
 _FAULTS = "constant", "cut-off", "variance", "mean", "correlation", "even", "number"
 _PLACES = 2**26  # for each kind of fault
@@ -164,7 +163,7 @@ class Closed(Equations):
     def _constants(self, t: Value, y: Value, numbers: Numbers) -> Value:
         """Of mass action; 0 for other laws, and for constants that read the counts."""
         scope, constants = self.scope(t, y, numbers), [s.constant for s in self.structure.reactions]
-        plain = [ZERO if c is None or reads_species(self.structure, c) else c for c in constants]
+        plain = [ZERO if c is None or self.structure.reads_counts(c) else c for c in constants]
         return jnp.array([scope.number(constant) for constant in plain], float)
 
     def _blocked(self, t: Value, means: Value, variances: Value, numbers: Numbers) -> Value:

@@ -21,7 +21,7 @@ from jaxsim.network.functions import Value
 from jaxsim.network.rates import Scope
 from jaxsim.network.structure import Structure
 from jaxsim.ode.equations import Numbers
-from jaxsim.ode.polynomials import as_polynomial, reads_species
+from jaxsim.ode.polynomials import as_polynomial
 
 
 def check_events(structure: Structure, extras: Any, affine: bool = True) -> None:
@@ -43,7 +43,7 @@ def curved_event(structure: Structure) -> Event | None:
             terms = {} if timing.survival(name, formula) else as_polynomial(structure, formula)
             if terms is None or any(len(monomial) > 1 for monomial, _ in terms):
                 return event
-        if any(reads_species(structure, scale) for _, scale in event.scales):
+        if any(structure.reads_counts(scale) for _, scale in event.scales):
             return event
     return None
 

@@ -15,7 +15,6 @@ from jaxsim.moments.monomials import Bilinear, Monomials, complete, factorings, 
 from jaxsim.network.functions import Value, array_module
 from jaxsim.network.rates import Scope
 from jaxsim.network.structure import Structure
-from jaxsim.ode.polynomials import reads_species
 
 MAX_EQUATIONS = 5000
 MAX_ORDER = 100  # past this the moments of ordinary counts overflow
@@ -63,7 +62,7 @@ def check_reactions(structure: Structure) -> None:
                 f"'{step}' has a delay, so the counts alone do not fix what happens next and "
                 "there are no moment equations. Use js.simulate or js.statistics."
             )
-        if any(reads_species(structure, size) for _, size in step.bursts):
+        if any(structure.reads_counts(size) for _, size in step.bursts):
             raise ModelError(
                 f"The burst size in '{step}' depends on the counts, which moment equations cannot "
                 "follow. Use js.master, js.simulate or js.statistics."

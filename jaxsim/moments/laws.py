@@ -17,7 +17,7 @@ from jaxsim.network.rates import Scope
 from jaxsim.network.reaction import MAX_ORDER, Step
 from jaxsim.network.structure import Structure
 from jaxsim.network.switches import COMPARISONS
-from jaxsim.ode.polynomials import Polynomial, polynomial_law, reads_species
+from jaxsim.ode.polynomials import Polynomial, polynomial_law
 
 Law = Callable[[Value, int], Value]  # from the amounts of all species, and a reaction's number
 
@@ -34,7 +34,7 @@ def _vanishes(polynomial: Polynomial, species: int, count: int) -> bool:
 
 def jumps_with_counts(structure: Structure, step: Step) -> bool:
     return any(
-        isinstance(node, Call) and node.function in _JUMPING and reads_species(structure, node)
+        isinstance(node, Call) and node.function in _JUMPING and structure.reads_counts(node)
         for node in structure.nodes(step.expressions())
     )
 

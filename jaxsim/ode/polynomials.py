@@ -19,16 +19,11 @@ def _multiplied(a: Polynomial, b: Polynomial) -> Polynomial:
     return dict(found)
 
 
-def reads_species(structure: Structure, formula: Expression) -> bool:
-    leaves = structure.leaves(formula)
-    return any(isinstance(x, Symbol) and x.name in structure.species_index for x in leaves)
-
-
 def as_polynomial(structure: Structure, formula: Expression) -> Polynomial | None:
     """In the species; None if it is not one. Terms of weight 0 stay, as for a symbol."""
     if isinstance(formula, Number):
         return {((), ONE): formula.value}
-    if not reads_species(structure, formula):
+    if not structure.reads_counts(formula):
         return {((), formula): 1.0}
     match formula:
         case Symbol(name) if name in structure.definitions:
@@ -37,7 +32,7 @@ def as_polynomial(structure: Structure, formula: Expression) -> Polynomial | Non
             return {((structure.species_index[name],), ONE): 1.0}
         case Call("neg", (inner,)):
             function, operands = "mul", [Number(-1.0), inner]
-        case Call("div", (top, bottom)) if not reads_species(structure, bottom):
+        case Call("div", (top, bottom)) if not structure.reads_counts(bottom):
             function, operands = "mul", [top, quotient(ONE, bottom)]
         case Call("pow", (base, Number(power))) if power in range(MAX_ORDER + 1):
             function, operands = "mul", [base] * int(power)

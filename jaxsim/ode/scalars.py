@@ -18,7 +18,7 @@ from jax import lax
 from jaxsim.lockstep import elementary, elementwise
 from jaxsim.lockstep.arrays import REARRANGING
 from jaxsim.lockstep.builder import Unsupported
-from jaxsim.lockstep.unstable import Equation, Jaxpr, Literal, called_jaxpr, opened
+from jaxsim.lockstep.unstable import Equation, Jaxpr, Literal, applied, called_jaxpr, opened
 
 Entries = Any  # a NumPy array of objects, each a `Node` or a Python number
 # Past these, compiling would take longer than it saves.
@@ -165,7 +165,7 @@ class Graph:
         typed = _typed(operands, [var.aval for var in equation.invars])
         if name in _FOLDED and not any(type(x) is Node for x in operands):
             return dtype.type(_FOLDED[name](*typed)).item()
-        return self.node(key, functools.partial(_bound, equation), typed, dtype)
+        return self.node(key, lambda *values: applied(equation, values), typed, dtype)
 
     def _whole(self, equation: Equation, operands: list[Entries]) -> list[Entries]:
         """Any other operation runs as it is, on whole arrays."""
@@ -174,16 +174,11 @@ class Graph:
         def apply(*scalars: Any) -> list[Any]:
             ends = np.cumsum([0, *(shape.size for shape in shapes)])
             arrays = [_stacked(scalars[ends[i] : ends[i + 1]], x) for i, x in enumerate(shapes)]
-            results = _bound(equation, *arrays)
+            results = applied(equation, arrays)
             return results if equation.primitive.multiple_results else [results]
 
         flat = [entry for array in operands for entry in array.flat]
         return self._results(apply, flat, [var.aval for var in equation.outvars])
-
-
-def _bound(equation: Equation, *operands: Any) -> Any:
-    primitive = equation.primitive
-    return primitive.bind(*operands, **primitive.get_bind_params(equation.params))
 
 
 def _typed(entries: Sequence[Any], shapes: Sequence[Any]) -> list[Any]:

@@ -13,7 +13,7 @@ from jax.custom_derivatives import SymbolicZero
 
 from jaxsim.lockstep import when
 from jaxsim.lockstep.elementary import multiply_add, polynomial
-from jaxsim.lockstep.unstable import Equation, Jaxpr, Literal, opened
+from jaxsim.lockstep.unstable import Equation, Jaxpr, Literal, applied, opened
 from jaxsim.network.functions import Value
 
 Rule = Callable[[Equation, list[Value]], Any]
@@ -89,9 +89,9 @@ class _CheapSlopes:
         name = equation.primitive.name
         doubles = all(v.aval.dtype == np.float64 and not v.aval.ndim for v in equation.invars)
         if not (doubles and name in ("div", "pow", "min", "max")):
-            return _applied(equation, operands)
+            return applied(equation, operands)
         x, y = map(lax.stop_gradient, operands)
-        value = _applied(equation, [x, y])
+        value = applied(equation, [x, y])
         if name == "div":
             quotient = _sloping(value, operands, [1 / y, -value * (1 / y)])
             self.quotients[id(quotient)] = quotient, *operands
@@ -107,12 +107,8 @@ class _CheapSlopes:
         return _sloping(value, operands, [share, 1 - share])
 
 
-def _applied(equation: Equation, operands: list[Value]) -> Any:
-    return equation.primitive.bind(*operands, **equation.primitive.get_bind_params(equation.params))
-
-
 def _with_strong_zeros(equation: Equation, operands: list[Value]) -> Any:
-    name, result = equation.primitive.name, _applied(equation, operands)
+    name, result = equation.primitive.name, applied(equation, operands)
     if name not in ("mul", "div"):
         return result
     vanishes = (operands[0] == 0) | (operands[1] == 0) if name == "mul" else operands[0] == 0
