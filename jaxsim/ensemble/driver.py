@@ -58,6 +58,10 @@ class Driver(lockstep.Program):
         return self.observer.vectors(self.method.vectors(self.system))
 
     @property
+    def has_short_chains(self) -> bool:  # type: ignore[override]
+        return self.observer.has_short_chains
+
+    @property
     def _sprints(self) -> bool:
         """Not where writes to memory could not be undone, nor where chains may stop often."""
         system = self.system

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.flatten_util import ravel_pytree
 
 from jaxsim.ensemble.event_memory import blank_shapes, carried_over, digest, event_layout
 from jaxsim.ensemble.state import State
@@ -52,23 +53,11 @@ def read(system: System, chain: Chain, max_pending: int) -> Resumed:
     return Resumed(clock, stream, undisturbed > 0, fault, pending)
 
 
-def _flat(events: Any) -> list[Scalar]:
-    return [entry for leaf in jax.tree.leaves(events) for entry in jnp.ravel(leaf)]
-
-
 def read_events(chain: Chain, fresh: Any) -> Any:
     """The state of the events that was put away, if there is one."""
-    present, *entries = chain.buffer("resumed.events").read(0, 1 + len(_flat(fresh)))
-    remaining = iter(entries)
-
-    def restored(leaf: Any) -> Any:
-        return (
-            jnp.stack([next(remaining) for _ in range(leaf.size)])
-            .reshape(leaf.shape)
-            .astype(leaf.dtype)
-        )
-
-    return select(present > 0, jax.tree.map(restored, fresh), fresh)
+    flat, restored = ravel_pytree(fresh)
+    present, *entries = chain.buffer("resumed.events").read(0, 1 + len(flat))
+    return select(present > 0, restored(jnp.stack(entries).astype(flat.dtype)), fresh)
 
 
 def write(system: System, chain: Chain, state: State) -> None:
@@ -83,7 +72,7 @@ def write(system: System, chain: Chain, state: State) -> None:
     chain.buffer("final").write(system.species_count, [*changed, position.now])
     chain.buffer("stream").write(0, position.stream)
     if structure.events:
-        chain.buffer("events").write(0, [1.0, *_flat(state.events)])
+        chain.buffer("events").write(0, [1.0, *ravel_pytree(state.events)[0]])
     if system.delayed:
         row, count = chain.buffer("pending"), position.pending.count
         row[0] = count

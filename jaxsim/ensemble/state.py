@@ -37,6 +37,7 @@ class Observer(abc.ABC):
     """Decides what a run keeps. Observers are frozen dataclasses: kernels are cached by them."""
 
     one_at_a_time = False  # whether it writes too often for vector lanes
+    has_short_chains = False  # as `lockstep.Program` has it
 
     def vectors(self, wanted: int) -> int:
         """How many of a CPU's vectors to run abreast, given the method's wish."""

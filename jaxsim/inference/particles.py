@@ -11,7 +11,6 @@ import numpy as np
 from jax import lax
 
 from jaxsim.ensemble import resuming
-from jaxsim.ensemble.driver import Driver
 from jaxsim.ensemble.launcher import Launcher, shared_row
 from jaxsim.ensemble.state import Observer, State
 from jaxsim.ensemble.study import Options, prepare
@@ -43,14 +42,11 @@ class _Handover(Observer):
     """Keeps only what a particle needs to go on."""
 
     system: System
+    has_short_chains = True
 
     def finish(self, chain: Chain, state: State) -> None:
         resuming.write(self.system, chain, state)
         chain.buffer("outcome").write(0, [state.position.fault, state.position.firings])
-
-
-class _Interval(Driver):
-    has_short_chains = True
 
 
 def particle_filter(
@@ -80,8 +76,6 @@ def particle_filter(
     if not isinstance(log_weight, jax.tree_util.Partial):
         log_weight = jax.tree_util.Partial(log_weight)
     launcher = study.launcher(system, _Handover(system))
-    fields = (getattr(launcher.driver, field.name) for field in dataclasses.fields(Driver))
-    launcher = dataclasses.replace(launcher, driver=_Interval(*fields))
     return _filtered(launcher, study.inputs(system), dict(study.network.extras), log_weight)
 
 

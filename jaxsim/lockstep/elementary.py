@@ -82,12 +82,23 @@ def expm1(x: Scalar) -> Scalar:
     return jnp.where(k == 0, q, 2.0 * multiply_add(half_scale, q, half_scale - 0.5))
 
 
-def _log_parts(x: Scalar) -> tuple[Scalar, Scalar]:
-    """e and r, such that log(x) = e log(2) + r."""
+def in_octaves(x: Scalar) -> tuple[Scalar, Scalar]:
+    """e and f, such that x = 2^e (1 + f), with 1 + f within a factor sqrt(2) of 1. For x >= 0."""
     root_half = int(np.float64(math.sqrt(0.5)).view(np.int64))
     shifted = _bits(x) + ((1023 << 52) - root_half)
     exponent = _float(_high_bits(shifted, 52) | (1075 << 52)) - (2.0**52 + 1023)
-    f = _float((shifted & _FRACTION) + root_half) - 1.0
+    return exponent, _float((shifted & _FRACTION) + root_half) - 1.0
+
+
+def octave_series(function: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+    """Eight coefficients for `polynomial`, which follow a function of such an f."""
+    fitted = np.polynomial.Chebyshev.interpolate(function, 7, np.sqrt([0.5, 2]) - 1)
+    return fitted.convert(kind=np.polynomial.Polynomial).coef
+
+
+def _log_parts(x: Scalar) -> tuple[Scalar, Scalar]:
+    """e and r, such that log(x) = e log(2) + r."""
+    exponent, f = in_octaves(x)
     s = f / (2.0 + f)
     series = s * s * polynomial(s * s, [2 / n for n in range(3, 23, 2)])
     rest = multiply_add(s, series - f, f)

@@ -10,7 +10,7 @@ import numpy as np
 from jax import lax
 
 from jaxsim.errors import ModelError
-from jaxsim.lockstep.elementary import float_of_words, multiply_add, polynomial
+from jaxsim.lockstep.elementary import float_of_words, multiply_add, octave_series, polynomial
 from jaxsim.lockstep.lane import Scalar
 
 u32, i32, f32 = np.uint32, np.int32, np.float32
@@ -103,20 +103,19 @@ def _unit_interval(coarse: Scalar, fine: Scalar) -> Scalar:
 
 
 # log(1 + f) = f + f^2 p(f) for 1 + f within a factor sqrt(2) of 1, to float32's precision.
-_LOG_SERIES = (
-    np.polynomial.Chebyshev.interpolate(
-        lambda f: (np.log1p(f) - f) / f**2, 7, (math.sqrt(0.5) - 1, math.sqrt(2) - 1)
-    )
-    .convert(kind=np.polynomial.Polynomial)
-    .coef.astype(f32)
-)
+_LOG_SERIES = octave_series(lambda f: (np.log1p(f) - f) / f**2).astype(f32)
 
 
-def _waiting_time(coarse: Scalar, fine: Scalar) -> Scalar:
-    """-log(u), between 5e-20 and 45.
+class BegunWait(NamedTuple):
+    """The first half of the work on a waiting time -log(u): u is 2^exponent (1 + fraction)."""
 
-    62 bits give v in (0, 1/2) and one more picks u = v or u = 1 - v, so that float32 resolves both
-    tails. Each sum takes in one product at most, so all compilers round it alike.
+    exponent: Scalar
+    fraction: Scalar
+
+
+def _begun(coarse: Scalar, fine: Scalar) -> BegunWait:
+    """62 bits give v in (0, 1/2) and one more picks u = v or u = 1 - v, so that float32 resolves
+    both tails. Each sum takes in one product at most, so all compilers round it alike.
     """
     fraction = ((fine >> u32(1)) | u32(1)).astype(i32).astype(f32)
     v = multiply_add(fraction, f32(2**-31), (coarse & u32(0x7FFFFFFF)).astype(i32).astype(f32))
@@ -126,9 +125,14 @@ def _waiting_time(coarse: Scalar, fine: Scalar) -> Scalar:
     shifted = lax.bitcast_convert_type(u, i32) - root_half
     exponent = shifted >> i32(23)
     mantissa = lax.bitcast_convert_type((shifted & i32(0x7FFFFF)) + root_half, f32)
-    f = lax.select(exponent == i32(0), -v, mantissa - f32(1))
+    return BegunWait(exponent.astype(f32), lax.select(exponent == i32(0), -v, mantissa - f32(1)))
+
+
+def _waiting_time(begun: BegunWait) -> Scalar:
+    """Between 5e-20 and 45."""
+    exponent, f = begun
     negated_rest = multiply_add(f * f, polynomial(f, -_LOG_SERIES), -f)
-    return multiply_add(exponent.astype(f32), f32(-math.log(2)), negated_rest).astype(float)
+    return multiply_add(exponent, f32(-math.log(2)), negated_rest).astype(float)
 
 
 @jax.jit
@@ -143,16 +147,24 @@ def uniform(stream: Stream) -> tuple[Stream, Scalar]:
 def exponential(stream: Stream) -> tuple[Stream, Scalar]:
     stream, coarse = word(stream)
     stream, fine = word(stream)
-    return stream, _waiting_time(coarse, fine)
+    return stream, _waiting_time(_begun(coarse, fine))
 
 
 @jax.jit
-def exponential_and_uniform(stream: Stream) -> tuple[Stream, Scalar, Scalar]:
+def begin_wait(stream: Stream) -> BegunWait:
+    """For the next `exponential_and_uniform`. Done a firing early, it overlaps with other work."""
+    return _begun(stream.a + stream.d, stream.b + stream.c)
+
+
+@jax.jit
+def exponential_and_uniform(
+    stream: Stream, begun: BegunWait | None = None
+) -> tuple[Stream, Scalar, Scalar]:
     """Both from two steps of the generator, read as its authors advise for floats (xoshiro128+).
 
     Neither word depends on `stream.c`, which refines both draws beyond their 32nd bit.
     """
     second = _following(stream)
-    for_wait, for_choice, fine = stream.a + stream.d, second.a + second.d, stream.b + stream.c
+    for_choice, fine = second.a + second.d, stream.b + stream.c
     choice = _unit_interval(for_choice, (for_choice << u32(20)) | (fine & u32(0xFFFFF)))
-    return _following(second), _waiting_time(for_wait, fine), choice
+    return _following(second), _waiting_time(begun or begin_wait(stream)), choice

@@ -16,7 +16,6 @@ from jaxsim.master.frame import Frame, frame_for, rows_of, spanning
 from jaxsim.master.process import Numbers, Process
 from jaxsim.master.space import Space
 from jaxsim.master.starts import Start
-from jaxsim.master.timing import names_read
 from jaxsim.network import Network
 from jaxsim.network.expression import Expression
 from jaxsim.network.functions import Value
@@ -179,7 +178,7 @@ class Problem:
             top = (abs(self.frame.weights[i]) @ (high - low)[self.frame.free]) + 1
             most = top - min(step.change().get(name, 0), 0)
             changing = {*structure.changing_params, *self.numbers.extras}
-            is_fixed = structure.is_level(size) and not names_read(structure, [size]) & changing
+            is_fixed = structure.is_level(size) and not structure.names_read(size) & changing
             if is_fixed and not self.settings.traced:
                 mean = float(self.process.scope((), self.numbers, 0.0).number(size))
                 if 0 < mean < np.inf:

@@ -12,7 +12,7 @@ from jaxsim.master.marching import Revise
 from jaxsim.master.problem import Problem
 from jaxsim.master.space import TooLarge
 from jaxsim.master.study import Options, Point, Study, described
-from jaxsim.master.timing import names_read, timing_of
+from jaxsim.master.timing import timing_of
 from jaxsim.master.transient import evolve
 from jaxsim.network import Network
 from jaxsim.network.arguments import check_inputs, check_network, saved_times
@@ -140,7 +140,7 @@ def first_passage(
         net, options, times, t0=start, tol=tol, bounds=bounds, method=method, passage=formula
     )
     structure, reasons = study.network.structure, []
-    changing = names_read(structure, [formula]) & set(structure.changing_params)
+    changing = structure.names_read(formula) & set(structure.changing_params)
     if changing or timing_of(structure, dict(study.network.extras), (formula,)).varies:
         raise ModelError(
             f"The condition {show(formula)!r} changes with time, and the master equation needs a "

@@ -1,7 +1,6 @@
 """How a model depends on time, and which of its events the master equation can follow."""
 
 import functools
-from collections.abc import Iterable
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -30,10 +29,6 @@ def _laws(structure: Structure) -> list[Expression]:
     return [formula for step in structure.reactions for formula in step.expressions()]
 
 
-def names_read(structure: Structure, formulas: Iterable[Expression]) -> set[str]:
-    return {node.name for node in structure.nodes(formulas) if isinstance(node, Symbol)}
-
-
 def _is_switch(structure: Structure, node: Expression) -> bool:
     """Whether it compares bare `t` with a formula in parameters."""
     if not (isinstance(node, Call) and node.function in COMPARISONS):
@@ -48,7 +43,7 @@ def _uses_of_time(structure: Structure, formulas: tuple | None) -> tuple[int, in
     within = _laws(structure) if formulas is None else formulas
     nodes = list(structure.nodes(within))
     switches = sum(_is_switch(structure, node) for node in nodes)
-    return nodes.count(TIME), switches, names_read(structure, within)
+    return nodes.count(TIME), switches, structure.names_read(*within)
 
 
 def timing_of(structure: Structure, extras: dict, formulas: tuple | None = None) -> Timing:
@@ -94,38 +89,40 @@ def survival(name: str, formula: Expression) -> Expression | None:
 
 def check_events(structure: Structure, extras: dict) -> None:
     """Refuses events whose time, or effect on the parameters, differs from one state to another."""
-    species = set(structure.species)
 
-    def reads_counts(*formulas: Expression | None) -> bool:
-        return bool(names_read(structure, filter(None, formulas)) & species)
+    species = structure.species_index
 
     def is_random(*formulas: Expression | None) -> bool:
         nodes = structure.nodes(filter(None, formulas))
         return any(isinstance(node, Call) and node.function in RANDOM for node in nodes)
 
     def fault(event: Event) -> str | None:
-        if reads_counts(event.when):
+        if structure.reads_counts(event.when):
             return "is triggered by the counts"
         if event.when is not None and timing_of(structure, extras, (event.when,)).smooth:
             return "has a trigger that does not just compare t with parameters"
-        if reads_counts(event.delay, event.priority) or is_random(event.delay):
+        if structure.reads_counts(event.delay, event.priority) or is_random(event.delay):
             return "has a delay or priority that is random or reads the counts"
         if event.shuffled and sum(other.shuffled for other in structure.events) > 1:
             return "takes a random place among other events"
         others = [pair for other in structure.events if other is not event for pair in other.set]
         for name, formula in event.set:
             chance = survival(name, formula) if name in species else None
-            if is_random(chance or formula) or reads_counts(chance):
+            if is_random(chance or formula) or structure.reads_counts(chance):
                 return (
                     "makes a random assignment other than X = binomial(X, q), with q in parameters"
                 )
-            if name not in species and reads_counts(formula):
+            if name not in species and structure.reads_counts(formula):
                 return f"sets the parameter {name!r} from the counts"
-            if event.delay is not None and event.values_at_trigger and reads_counts(formula):
+            if (
+                event.delay is not None
+                and event.values_at_trigger
+                and structure.reads_counts(formula)
+            ):
                 return "keeps counts from its trigger through a delay"
             plain = [(target, by) for target, by in others if not survival(target, by)]
-            touched = {target for target, _ in plain} | names_read(
-                structure, (by for _, by in plain)
+            touched = {target for target, _ in plain} | structure.names_read(
+                *(by for _, by in plain)
             )
             if chance and (name in touched or name in dict(event.scales)):
                 return f"draws {name!r} at random, which is also scaled or used by another event"
@@ -154,4 +151,4 @@ def without_gradient(structure: Structure) -> set[str]:
         for name, formula in event.set
         if name in structure.species_index and not survival(name, formula)
     ]
-    return names_read(structure, [*jumps, *assigned])
+    return structure.names_read(*jumps, *assigned)

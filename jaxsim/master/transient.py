@@ -16,7 +16,7 @@ from jaxsim.master.problem import Problem
 from jaxsim.master.process import Numbers, Process
 from jaxsim.master.space import Space, TooLarge
 from jaxsim.master.starts import unseen
-from jaxsim.master.timing import Timing, check_events, names_read, timing, without_gradient
+from jaxsim.master.timing import Timing, check_events, timing, without_gradient
 from jaxsim.network.functions import Value, array_module
 from jaxsim.network.inputs import is_traced
 from jaxsim.results.indexing import summed
@@ -130,8 +130,8 @@ def _explain(problem: Problem, process: Process, space: Space, fault: Fault) -> 
 def blind_spots(problem: Problem) -> Value:
     structure, (values, extras) = problem.process.structure, problem.numbers
     hidden = without_gradient(structure)
-    in_events = names_read(
-        structure, (part for event in structure.events for part in event.expressions())
+    in_events = structure.names_read(
+        *(part for event in structure.events for part in event.expressions())
     )
     places = np.array([name in hidden for name in structure.params], bool)
     parts = [

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxsim.lockstep import Buffer, Scalar, for_range
-from jaxsim.lockstep.random import exponential_and_uniform
+from jaxsim.lockstep.random import BegunWait, begin_wait, exponential_and_uniform
 from jaxsim.methods.firing import Chosen, change_tables, index_of
 from jaxsim.methods.kinetics import Kinetics, is_valid
 from jaxsim.methods.method import Exact, Proposal, Scratch
@@ -104,16 +104,19 @@ class Direct(Exact):
     def keeps_proposals(self, system: System) -> bool:
         return True
 
+    def blank(self, system: System) -> BegunWait:
+        return BegunWait(np.float32(0), np.float32(0))
+
     def init(self, kinetics: Kinetics, position: Position) -> Position:
         if kinetics.system.tabled:
             leaves, count = 1 << _levels(kinetics.system), kinetics.system.reaction_count
             for_range(0, count, lambda j, _: _TREE.write(leaves + j, [_leaf(kinetics, j)]))
             for_range(count, leaves, lambda j, _: _TREE.write(leaves + j, [0.0]))
             for_range(1, leaves, lambda k, _: _add_children(leaves - k))
-        return position
+        return position._replace(own=begin_wait(position.stream))
 
     def propose(self, kinetics: Kinetics, position: Position) -> Proposal:
-        stream, wait, u = exponential_and_uniform(position.stream)
+        stream, wait, u = exponential_and_uniform(position.stream, position.own)
         if kinetics.system.tabled:
             total, levels = _TREE[1], _levels(kinetics.system)
             node, rest = np.int64(1), u * total
@@ -132,6 +135,7 @@ class Direct(Exact):
         return Proposal(kinetics.unless_invalid(propensities, arrival), stream, chosen)
 
     def commit(self, kinetics: Kinetics, position: Position, proposal: Proposal) -> Position:
+        position = position._replace(own=begin_wait(position.stream))
         if not kinetics.system.tabled:
             return position
         levels = _levels(kinetics.system)

@@ -9,7 +9,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxsim.master.timing import names_read
 from jaxsim.moments.monomials import Bilinear, Monomial, Monomials, padded, products, times, up_to
 from jaxsim.network.expression import Call
 from jaxsim.network.functions import Value, array_module
@@ -91,7 +90,7 @@ class Laws:
     def _taylor_plan(self, step: Step, order: int, deterministic: bool) -> tuple[list[int], int]:
         """The free species that a law depends on, and the degree to expand it to."""
         index, in_python = self.structure.species_index, step.law is None and step.constant is None
-        names = {*names_read(self.structure, step.expressions()), *dict(step.reactants)}
+        names = {*self.structure.names_read(*step.expressions()), *dict(step.reactants)}
         read = [i for name, i in index.items() if in_python or name in names]
         variables = np.flatnonzero(self.weights[read].any(0)).tolist()
         if deterministic:

@@ -139,7 +139,7 @@ def make_grid(
         shape = np.broadcast_shapes((points, 1), *map(np.shape, columns))
         if not columns:
             return np.zeros((*shape, 0))
-        return xp.stack([xp.broadcast_to(column, shape) for column in columns], -1)
+        return xp.stack([xp.full(shape, column, float) for column in columns], -1)
 
     structure = network.structure
     return Grid(

@@ -27,6 +27,16 @@ def as_floats(values: Any, what: str) -> Value:
     raise ModelError(f"{what} must be numeric, not {repr(values)[:80]}.")
 
 
+def unflattened(tree: Any, entries: Value) -> Any:
+    """The last axis of `entries`, in the shapes of a pytree's leaves."""
+    leaves, shape = jax.tree.flatten(tree)
+    ends = np.cumsum([np.size(leaf) for leaf in leaves])
+    parts = zip(leaves, array_module(entries).split(entries, ends[:-1], -1), strict=True)
+    return jax.tree.unflatten(
+        shape, [own.reshape((*own.shape[:-1], *np.shape(x))) for x, own in parts]
+    )
+
+
 class Input:
     """Values at increasing times, and a rule for what lies between them."""
 

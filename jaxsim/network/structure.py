@@ -99,6 +99,11 @@ class Structure:
             if (node.name not in self.definitions if isinstance(node, Symbol) else node == TIME)
         }
 
+    def names_read(self, *formulas: Expression | None) -> set[str]:
+        """The species and parameters that formulas read, through any observables."""
+        read = {node.name for node in self.nodes(filter(None, formulas)) if type(node) is Symbol}
+        return read - self.definitions.keys()
+
     def nodes(self, expressions: Iterable[Expression]) -> Iterator[Expression]:
         """Every node of these formulas and, once each, of the observables that they read."""
         waiting, opened = list(expressions), set()
@@ -115,9 +120,8 @@ class Structure:
         read = {node.name for node in self.nodes(expressions) if type(node) is Symbol}
         return {name: formula for name, formula in self.definitions.items() if name in read}
 
-    def reads_counts(self, expression: Expression) -> bool:
-        leaves = self.leaves(expression)
-        return any(isinstance(leaf, Symbol) and leaf.name in self.species_index for leaf in leaves)
+    def reads_counts(self, *formulas: Expression | None) -> bool:
+        return any(name in self.species_index for name in self.names_read(*formulas))
 
     def is_level(self, expression: Expression) -> bool:
         """Whether a formula reads only parameters that have no derivative."""

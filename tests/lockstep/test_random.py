@@ -53,9 +53,13 @@ def test_waiting_times_are_right_in_both_tails():
     side = rng.integers(0, 2, bits.size).astype(np.uint64)
     coarse, fine = (bits >> 31 | side << 31).astype(np.uint32), (bits << 1).astype(np.uint32)
     v = (bits | 1) * 2.0**-63
-    wait = apply(random._waiting_time, coarse, fine)
+
+    def waiting_time(*words):
+        return random._waiting_time(random._begun(*words))
+
+    wait = apply(waiting_time, coarse, fine)
     np.testing.assert_allclose(wait, np.where(side, -np.log1p(-v), -np.log(v)), rtol=5e-7)
-    np.testing.assert_array_equal(wait, apply(random._waiting_time, coarse, fine, engine="vmap"))
+    np.testing.assert_array_equal(wait, apply(waiting_time, coarse, fine, engine="vmap"))
 
 
 def test_the_wait_and_the_choice_are_independent():

@@ -12,19 +12,12 @@ from jax import lax
 from jax.custom_derivatives import SymbolicZero
 
 from jaxsim.lockstep import when
-from jaxsim.lockstep.elementary import multiply_add, polynomial
+from jaxsim.lockstep.elementary import in_octaves, multiply_add, octave_series, polynomial
 from jaxsim.lockstep.unstable import Equation, Jaxpr, Literal, applied, opened
 from jaxsim.network.functions import Value
 
 Rule = Callable[[Equation, list[Value]], Any]
-# log(1 + f) / f to 1 part in 1e6, for 1 + f within a factor sqrt(2) of 1.
-_LOG_SERIES = (
-    np.polynomial.Chebyshev.interpolate(
-        lambda f: np.log1p(f) / f, 7, (math.sqrt(0.5) - 1, math.sqrt(2) - 1)
-    )
-    .convert(kind=np.polynomial.Polynomial)
-    .coef
-)
+_LOG_SERIES = octave_series(lambda f: np.log1p(f) / f)
 
 
 def pullback(
@@ -57,11 +50,7 @@ def gradient(function: Callable[[Any], Value], argument: Any) -> tuple[Value, An
 
 def rough_log(x: Value) -> Value:
     """Right to 1 part in a million, and finite at 0 and at infinity."""
-    root_half = int(np.float64(math.sqrt(0.5)).view(np.int64))
-    shifted = lax.bitcast_convert_type(x, np.int64) + ((1023 << 52) - root_half)
-    biased = (lax.shift_right_logical(shifted, np.int64(52)) & 0x7FF) | (1075 << 52)
-    exponent = lax.bitcast_convert_type(biased, np.float64) - (2.0**52 + 1023)
-    f = lax.bitcast_convert_type((shifted & ((1 << 52) - 1)) + root_half, np.float64) - 1.0
+    exponent, f = in_octaves(jnp.abs(x))
     found = multiply_add(exponent, math.log(2), f * polynomial(f, _LOG_SERIES))
     return jnp.where(x < 0, np.nan, found)
 

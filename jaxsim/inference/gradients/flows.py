@@ -12,10 +12,9 @@ from jaxsim.errors import ModelError
 from jaxsim.lockstep.unstable import Equation, Jaxpr, Literal, called_jaxpr, opened
 from jaxsim.methods.laws import plain_constant
 from jaxsim.methods.system import System
-from jaxsim.network.expression import TIME, Expression, Symbol
+from jaxsim.network.expression import TIME
 from jaxsim.network.inputs import is_traced
 from jaxsim.network.rates import Scope
-from jaxsim.network.structure import Structure
 
 Labels = frozenset[Any]
 _STEPPED = frozenset({"floor", "ceil", "round", "sign"})
@@ -81,12 +80,6 @@ def _through(equation: Equation, operands: list[Flow]) -> list[Flow]:
         flow if jnp.issubdtype(var.aval.dtype, np.floating) and name not in _STEPPED else broken
         for var in equation.outvars
     ]
-
-
-def names_read(structure: Structure, *formulas: Expression | None) -> set[str]:
-    """The species and parameters that formulas read, through any observables."""
-    leaves = (leaf for formula in formulas if formula for leaf in structure.leaves(formula))
-    return {leaf.name for leaf in leaves if isinstance(leaf, Symbol)}
 
 
 def traced_flows(system: System, formulas: Any) -> list[Flow]:

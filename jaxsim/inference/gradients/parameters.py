@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxsim.inference.gradients.flows import names_read
 from jaxsim.methods.system import System
 from jaxsim.network import Event, Network
 from jaxsim.network.expression import (
@@ -26,6 +25,7 @@ from jaxsim.network.expression import (
     total,
 )
 from jaxsim.network.functions import Value, array_module
+from jaxsim.network.inputs import unflattened
 from jaxsim.network.structure import Structure
 
 Arrays = dict[str, Value]
@@ -56,7 +56,7 @@ def _followers(network: Network, name: str, varied: Collection[str]) -> tuple[st
     structure = network.structure
     rules = [rule for rule in network.assigned if rule[0] not in varied]
     rules += [rule for event in structure.events for rule in (*event.set, *event.scales)]
-    reads = [(target, names_read(structure, formula)) for target, formula in rules]
+    reads = [(target, structure.names_read(formula)) for target, formula in rules]
     reads = [(target, read) for target, read in reads if target in structure.param_index]
     found = {name}
     while more := {target for target, read in reads if read & found} - found:
@@ -104,16 +104,6 @@ def first_slopes(
     return slopes | jax.jvp(derived, (value,), (np.ones(value.shape),))[1]
 
 
-def unflattened(tree: Any, entries: Value) -> Any:
-    """The last axis of `entries`, in the shapes of a pytree's leaves."""
-    leaves, shape = jax.tree.flatten(tree)
-    ends = np.cumsum([np.size(leaf) for leaf in leaves])
-    parts = zip(leaves, array_module(entries).split(entries, ends[:-1], -1), strict=True)
-    return jax.tree.unflatten(
-        shape, [own.reshape((*own.shape[:-1], *np.shape(x))) for x, own in parts]
-    )
-
-
 def shifted(tree: Any, entries: Value) -> Any:
     return jax.tree.map(operator.add, tree, unflattened(tree, entries))
 
@@ -145,7 +135,7 @@ def _slope(structure: Structure, parameter: Parameter, formula: Expression) -> E
     """The derivative of an event's assignment, as a formula."""
     rates: dict[str, Expression] = {parameter.name: ONE}
     rates |= {name: Symbol(parameter.slope_name(name)) for name in parameter.followers}
-    if names_read(structure, formula).isdisjoint(rates):
+    if structure.names_read(formula).isdisjoint(rates):
         return ZERO
     probe = Symbol(parameter.probe_name)
 

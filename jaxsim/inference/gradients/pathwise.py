@@ -15,7 +15,7 @@ import numpy as np
 from jaxsim.ensemble.state import State
 from jaxsim.inference.gradients.derivatives import gradient
 from jaxsim.inference.gradients.embedding import Borrowed, is_python
-from jaxsim.inference.gradients.flows import names_read, traced_flows
+from jaxsim.inference.gradients.flows import traced_flows
 from jaxsim.inference.gradients.tracker import BLIND, Move, Tracker, Vector, burst_weight, exposure
 from jaxsim.lockstep import Buffer, Chain, Scalar, for_range, when
 from jaxsim.methods import Langevin
@@ -133,7 +133,7 @@ class Pathwise(Tracker):
         def value(counts: Any, setting: Setting) -> Scalar:
             return self.scope(counts, setting, point[2]).number(formula)
 
-        return self._change(chain, setting, point, value, names_read(self.view.structure, formula))
+        return self._change(chain, setting, point, value, self.view.structure.names_read(formula))
 
     def _rates(self, chain: Chain, setting: Setting, point: Any) -> list[_Change]:
         t = point[2]

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import NamedTuple, NoReturn
 
 from jaxsim.errors import ModelError, abridge
-from jaxsim.inference.gradients.flows import Flow, law_flows, names_read, traced_flows
+from jaxsim.inference.gradients.flows import Flow, law_flows, traced_flows
 from jaxsim.methods.system import System
 from jaxsim.network import Network
 from jaxsim.network.expression import TIME, Call, Expression
@@ -36,10 +36,10 @@ def _in_reactions(system: System) -> Iterator[Obstacle]:
     for step in structure.reactions:
         means = [mean for _, mean in step.bursts]
         if step.delay is not None:
-            yield Obstacle(names_read(structure, step.delay), f"is a delay in '{step}'", False)
+            yield Obstacle(structure.names_read(step.delay), f"is a delay in '{step}'", False)
         if means and (step.delay is not None or len(dict(step.bursts)) < len(means)):
             role = f"sizes a delayed or repeated burst in '{step}'"
-            yield Obstacle(names_read(structure, *means), role, False)
+            yield Obstacle(structure.names_read(*means), role, False)
         for flow in _formula_flows(system, means):
             yield from _jumps_in(flow, f"'{step}'")
 
@@ -51,13 +51,13 @@ def _formula_flows(system: System, formulas: list[Expression]) -> list[Flow]:
 def _in_events(system: System) -> Iterator[Obstacle]:
     structure, inputs = system.structure, {*system.stepped, *system.smooth}
     for event in structure.events:
-        timing = names_read(structure, event.at, event.every, event.delay)
+        timing = structure.names_read(event.at, event.every, event.delay)
         yield Obstacle(timing, f"is an event time in {event!r}", False)
         conditions = [formula for formula in (event.when, event.priority) if formula is not None]
         for flow in _formula_flows(system, conditions):
             yield from _jumps_in(Flow(jumps=flow.jumps | {flow.smooth}), repr(event))
         for target, formula in (*event.set, *event.scales):
-            read, nodes = names_read(structure, formula), structure.nodes([formula])
+            read, nodes = structure.names_read(formula), structure.nodes([formula])
             draws = [node for node in nodes if type(node) is Call and node.function in RANDOM]
             if draws:
                 yield Obstacle(read, f"is in a random assignment of {event!r}", False)
@@ -88,7 +88,7 @@ def check_seen(
 ) -> None:
     """`reach` maps each differentiated parameter to those that move with it, itself included."""
     starts = [
-        Obstacle(names_read(network.structure, formula), f"sets the initial {name}", True)
+        Obstacle(network.structure.names_read(formula), f"sets the initial {name}", True)
         for name, formula in network.assigned
         if name in network.structure.species_index
     ]
@@ -120,7 +120,7 @@ def check_smooth(system: System) -> None:
             found.append(f"'{structure.reactions[j]}', which jumps with {abridge(deciding)}")
     found += [f"the delay of '{structure.reactions[j]}'" for j in system.delayed]
     for event in structure.events:
-        if species & (names_read(structure, *event.expressions()) | dict(event.set).keys()):
+        if species & (structure.names_read(*event.expressions()) | dict(event.set).keys()):
             found.append(f"{event!r}, which reads or sets a count")
     for cause in found:
         raise ModelError(

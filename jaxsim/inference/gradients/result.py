@@ -7,9 +7,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from jaxsim.errors import ModelError, abridge, suggest
-from jaxsim.inference.gradients.parameters import unflattened
 from jaxsim.network.functions import Value
-from jaxsim.network.inputs import Input, is_traced
+from jaxsim.network.inputs import Input, is_traced, unflattened
 from jaxsim.results import plots
 from jaxsim.results.result import Origin, Outcome, record, static
 

@@ -17,7 +17,6 @@ import numpy as np
 from jaxsim.ensemble.state import State
 from jaxsim.inference.gradients.derivatives import pullback
 from jaxsim.inference.gradients.embedding import is_python
-from jaxsim.inference.gradients.flows import names_read
 from jaxsim.inference.gradients.tracker import BLIND, Move, Tracker, Vector
 from jaxsim.lockstep import Buffer, Chain, Scalar, as_index, for_range, only_if, when
 from jaxsim.methods.laws import plain_constant
@@ -37,9 +36,7 @@ def is_bilinear(system: System, step: Step) -> bool:
     if step.constant is None or step.bursts or sum(by for _, by in step.reactants) > 2:  # type: ignore[misc]
         return False
     constant, structure = step.constant, system.structure
-    return structure.is_level(constant) and names_read(structure, constant).isdisjoint(
-        system.smooth
-    )
+    return structure.is_level(constant) and structure.names_read(constant).isdisjoint(system.smooth)
 
 
 class _Tracked(NamedTuple):
@@ -60,7 +57,7 @@ class TabledScore(Tracker):
         return {
             j: step
             for j, step in enumerate(structure.reactions)
-            if is_python(step) or names_read(structure, *step.expressions()) & moving
+            if is_python(step) or structure.names_read(*step.expressions()) & moving
         }
 
     @functools.cached_property

@@ -12,7 +12,6 @@ import numpy as np
 
 from jaxsim.ensemble.state import State
 from jaxsim.inference.gradients.derivatives import gradient
-from jaxsim.inference.gradients.flows import names_read
 from jaxsim.inference.gradients.parameters import Parameter, shifted
 from jaxsim.lockstep import Chain, Scalar
 from jaxsim.methods.kinetics import Kinetics
@@ -98,7 +97,7 @@ class Tracker(abc.ABC):
 
     def moves(self, name: str) -> bool:
         """Whether a saved quantity has a slope."""
-        return not self.moving.isdisjoint(names_read(self.system.structure, Symbol(name)))
+        return not self.moving.isdisjoint(self.system.structure.names_read(Symbol(name)))
 
     def slope(self, chain: Chain, tracked: Any, state: State, name: str) -> Vector:
         """Of a saved quantity, at `state.next_save`."""

@@ -7,8 +7,8 @@ import jax
 import numpy as np
 
 from jaxsim.network import Network
-from jaxsim.network.functions import Value, array_module
-from jaxsim.network.inputs import Input, as_floats
+from jaxsim.network.functions import Value
+from jaxsim.network.inputs import Input, as_floats, unflattened
 
 
 class Slot(NamedTuple):
@@ -67,8 +67,4 @@ def unpacked(network: Network, slots: Iterable[Slot], point: Value) -> Mapping[s
 def _like(value: Any, numbers: Value) -> Any:
     if isinstance(value, Input):
         return value.tree_unflatten(None, (value.times, numbers))
-    leaves, tree = jax.tree.flatten(value)
-    pieces = array_module(numbers).split(numbers, np.cumsum([x.size for x in leaves])[:-1])
-    return jax.tree.unflatten(
-        tree, [x.reshape(old.shape) for x, old in zip(pieces, leaves, strict=True)]
-    )
+    return unflattened(value, numbers)

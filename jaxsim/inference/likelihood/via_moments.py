@@ -13,7 +13,6 @@ from jaxsim.errors import ModelError
 from jaxsim.inference.likelihood.experiment import Experiment, Read
 from jaxsim.inference.likelihood.route import Route, Terms
 from jaxsim.inference.likelihood.via_ode import integrator
-from jaxsim.master.timing import names_read
 from jaxsim.network.expression import Symbol
 from jaxsim.network.functions import Value
 from jaxsim.ode import ODE
@@ -29,7 +28,7 @@ class LinearNoise(Route):
     @classmethod
     def attached(cls, experiment: Experiment, options: Mapping[str, Any]) -> Experiment:
         structure = experiment.network.structure
-        read = names_read(structure, map(Symbol, experiment.names_read))
+        read = structure.names_read(*map(Symbol, experiment.names_read))
         for name in read & set(structure.changing_params):
             raise ModelError(
                 f"What was measured depends on {name!r}, which events change, and via='moments' "
