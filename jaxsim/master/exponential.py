@@ -40,7 +40,7 @@ def work(links: Links, jumps: Value, gaps: int, bold: bool = False) -> dict[str,
         "uniformization": gaps
         * uniformization.terms(jumps / gaps, 1e-11, xp)
         * (size * per_state + 200),
-        "implicit": steps * size * 400
+        "implicit": steps * (size * 100 + 3e4)
         if links.is_tridiagonal
         else sparse + steps * (size * 2e3 + 2e6),
     }

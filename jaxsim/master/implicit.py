@@ -6,6 +6,7 @@ that factors can be used again.
 """
 
 import functools
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -13,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxsim.master import pade
+from jaxsim.master import pade, tridiagonal
 from jaxsim.master.links import Links, flow_matrix
 from jaxsim.master.stepping import allowance, loop
 from jaxsim.network.functions import Value
@@ -37,47 +38,50 @@ def _sparse_solve(way: str, targets: Value, rates: Value, shifts: Value, b: Valu
     return np.stack([lu.solve(row, way) for lu, row in zip(solvers, b, strict=True)])
 
 
-def _resolved(links: Links, rates: Value, shifts: Value, p: Value) -> Value:
-    """(shift - A)^-1 p, for each shift."""
-    b = jnp.broadcast_to(p + 0j, (len(shifts), links.size))
+def _resolvent(links: Links, rates: Value, shifts: Value) -> Callable[[Value], Value]:
+    """The function from p to (shift - A)^-1 p, for each shift."""
     if links.is_tridiagonal:
-        up, down = (rates[np.array(links.shifts) == by].sum(0) for by in (1, -1))
-        below, above = (
-            jnp.broadcast_to(-x + 0j, b.shape) for x in (jnp.roll(up, 1), jnp.roll(down, -1))
-        )
-        return lax.linalg.tridiagonal_solve(
-            below, shifts[:, None] + up + down, above, b[..., None]
-        )[..., 0]
+        line = tridiagonal.eliminated(*lax.stop_gradient((*links.up_and_down(rates), shifts)))
 
     def product(x: Value) -> Value:
         return shifts[:, None] * x - jax.vmap(links.applied, (None, 0))(rates, x)
 
     def solve(way: str, _: object, b: Value) -> Value:
+        if links.is_tridiagonal:
+            return tridiagonal.solved(line, way, b)
         solver = functools.partial(_sparse_solve, way)
         return factors.on_host(solver, b, links.targets(), rates, shifts, b)
 
-    return lax.custom_linear_solve(product, b, *(functools.partial(solve, way) for way in "NT"))
+    def resolved(p: Value) -> Value:
+        b = jnp.broadcast_to(p + 0j, (len(shifts), links.size))
+        return lax.custom_linear_solve(product, b, *(functools.partial(solve, way) for way in "NT"))
+
+    return resolved
 
 
-def _refined(links: Links, rates: Value, shifts: Value, b: Value, parts: Value) -> Value:
-    """What `_resolved` lost to rounding, which grows with the jumps in a step."""
+def _missed(links: Links, rates: Value, shifts: Value, b: Value, parts: Value) -> Value:
+    """What a solve lost to rounding, which grows with the jumps in a step."""
     flow = jax.vmap(functools.partial(links.net_flow, rates))
-    missed = b - shifts[:, None] * parts + flow(parts.real) + 1j * flow(parts.imag)
-    return _resolved(links, rates, shifts, missed)
+    return b - shifts[:, None] * parts + flow(parts.real) + 1j * flow(parts.imag)
 
 
 def _pair(links: Links, rates: Value, p: Value, length: Value, bold: bool) -> tuple[Value, Value]:
     """The distribution after two steps of half the `length`, and a bound on their error."""
     weights = pade.fractions()
     shifts = 2 * weights.poles / length
+    resolved = _resolvent(links, rates, shifts)
     is_rough = lax.stop_gradient(length * (rates.sum(0) @ jnp.abs(p))) > _ROUGH
 
     def step(p: Value, _: None = None) -> tuple[Value, Value]:
         # Solving for the change keeps rounding in proportion to it.
         flow = links.net_flow(rates, p)
-        parts = _resolved(links, rates, shifts, flow)
+        parts = resolved(flow)
         given = lax.stop_gradient((rates, shifts, flow, parts))
-        parts += lax.cond(is_rough, lambda: _refined(links, *given), lambda: 0 * given[-1])
+
+        def refinement() -> Value:
+            return lax.stop_gradient(resolved(_missed(links, *given)))
+
+        parts += lax.cond(is_rough, refinement, lambda: 0 * given[-1])
         return p + _combined(weights.step, parts), parts
 
     end, (early, late) = lax.scan(step, p, length=2)

@@ -50,6 +50,10 @@ class Links:
             return dataclasses.replace(self, table=self.table[np.array(moves)])
         return dataclasses.replace(self, shifts=tuple(self.shifts[move] for move in moves))
 
+    def up_and_down(self, rows: Value) -> list[Value]:
+        """On a line, the sums over the moves in each direction."""
+        return [rows[np.array(self.shifts) == by].sum(0) for by in (1, -1)]
+
     def total(self, rows: Value) -> Value:
         """The sum over the moves. XLA fuses it with its neighbours only if it is written out."""
         return rows.sum(0) if self.table is not None else sum(rows)
@@ -74,7 +78,7 @@ class Links:
         """`applied`, where rounding makes no probability, however much flows to and fro."""
         flows = rates * p
         if self.is_tridiagonal:
-            up, down = (flows[np.array(self.shifts) == by].sum(0) for by in (1, -1))
+            up, down = self.up_and_down(flows)
             across = up - jnp.roll(down, -1)
             return jnp.roll(across, 1) - across
         # Whole numbers of grains add up exactly, and what is left over is too small to matter.

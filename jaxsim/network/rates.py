@@ -14,7 +14,7 @@ from jaxsim.errors import ModelError, suggest
 from jaxsim.network.expression import Expression, names_in
 from jaxsim.network.functions import Draw, Value, array_module, as_number, as_truth, evaluate
 from jaxsim.network.inputs import Input
-from jaxsim.network.reaction import Step, as_expression, is_whole
+from jaxsim.network.reaction import Step, is_whole
 from jaxsim.network.structure import Structure
 
 
@@ -175,10 +175,14 @@ class Scope:
         """Species by reactions. A burst counts as its mean size."""
         index = self.structure.species_index
         entries = [
-            (index[name], column, sign * self.number(as_expression(coefficient)))
+            (
+                index[name],
+                column,
+                sign * (self.number(size) if isinstance(size, Expression) else size),
+            )
             for column, step in enumerate(self.structure.reactions)
             for sign, side in ((-1, step.reactants), (1, step.products), (1, step.bursts))
-            for name, coefficient in side
+            for name, size in side
         ]
         matrix = np.zeros((len(index), len(self.structure.reactions)))
         if not entries:

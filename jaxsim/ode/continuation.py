@@ -1,6 +1,7 @@
 """Follows a curve F(z) = 0 by pseudo-arclength steps. The last entry of z runs from 0 to 1."""
 
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import jax
@@ -11,6 +12,7 @@ from jaxsim.errors import SimulationError
 from jaxsim.network.functions import Value, array_module
 
 _LONGEST, _SHORTEST, _MOST_POINTS = 0.04, 1e-9, 20_000
+_STRETCH = 64  # steps in one launch
 
 
 class Point(NamedTuple):
@@ -21,11 +23,20 @@ class Point(NamedTuple):
     fold: Value = False
 
 
+class Stride(NamedTuple):
+    """A step to take from `z`."""
+
+    z: Value
+    tangent: Value
+    length: Value
+    is_blind: Value  # else it is halved until it keeps to the curve
+
+
 def _units(z: Value, floors: Value) -> Value:
     return array_module(z).append(abs(z[:-1]) + floors, 0.25)
 
 
-def newton(system: Callable, solve: Callable, floors: Value, z: Value, normal: Value) -> Point:
+def _newton(system: Callable, solve: Callable, floors: Value, z: Value, normal: Value) -> Point:
     """Where the curve meets the plane through `z` with this normal, in JAX.
 
     `system(z)` gives F and dF/dz. The orientation is 0 if they do not meet nearby.
@@ -47,19 +58,53 @@ def newton(system: Callable, solve: Callable, floors: Value, z: Value, normal: V
     return Point(*found)._replace(orientation=jnp.where(size < 1e-9, found[2], 0.0))
 
 
-class Curve:
-    """`corrected(z, normal)` runs `newton`, and gives None if that fails. Lengths are relative to
-    each entry's size plus its floor, and `positive` entries end the curve where they reach 0."""
+def step(
+    system: Callable, solve: Callable, floors: Value, positive: Value, stride: Stride
+) -> tuple[Stride, tuple[Point, Value]]:
+    """The next stride, and the point that this one reaches, with how far off that is. In JAX."""
+    z, tangent, wish, is_blind = stride
+    units = _units(z, floors)
 
-    def __init__(self, corrected: Callable, floors: np.ndarray, positive: np.ndarray) -> None:
-        self.corrected, self.floors, self.positive = corrected, floors, np.append(positive, False)
+    def attempt(carry: tuple) -> tuple:
+        length, before = carry[0] / 2, tangent / units
+        new = _newton(system, solve, floors, z + length * tangent, before / units)
+        after, drift = new.tangent / units, jnp.linalg.norm((new.z - z) / units - length * before)
+        is_smooth = (before @ after > 0.99 * jnp.linalg.norm(after)) & (drift < 0.1 * length + 1e-8)
+        is_negative = (positive & (new.z < -1e-9 * _units(new.z, floors))[:-1]).any()
+        orientation = jnp.where(is_blind | (is_smooth & ~is_negative), new.orientation, 0.0)
+        again = (orientation == 0) & ~is_blind & (length >= 2 * _SHORTEST)
+        return length, new._replace(orientation=orientation), again
+
+    nowhere = Point(z, tangent, 0.0, jnp.zeros((len(z) - 1, len(z))))
+    is_wanted = is_blind | ((wish > 0) & (z[-1] >= 0) & (z[-1] <= 1))
+    length, new, _ = jax.lax.while_loop(lambda c: c[2], attempt, (2 * wish, nowhere, is_wanted))
+    wish = jnp.where(new.orientation != 0, jnp.minimum(1.5 * length, _LONGEST), 0.0)
+    return Stride(new.z, new.tangent, wish, is_blind), (new, length)
+
+
+class Curve:
+    """`steps(stride, count)` gives the points and lengths of that many calls of `step` in a row.
+    Lengths are relative to each entry's size plus its floor."""
+
+    def __init__(self, steps: Callable, floors: np.ndarray) -> None:
+        self.steps, self.floors = steps, floors
 
     def units(self, z: np.ndarray) -> np.ndarray:
         return _units(z, self.floors)
 
-    def ahead(self, point: Point, length: float) -> Point | None:
-        normal = point.tangent / self.units(point.z) ** 2
-        return self.corrected(point.z + length * point.tangent, normal)
+    def _ahead(self, z: np.ndarray, tangent: np.ndarray, length: float = 0.0) -> Point | None:
+        found = Point(*(x[0] for x in self.steps(Stride(z, tangent, length, True), 1)[0]))
+        return found if found.orientation else None
+
+    def _onward(self, start: Point) -> Iterator[tuple[Point, float]]:
+        """It ends where an amount reaches 0, or a rate law has a corner."""
+        point, length = start, _LONGEST / 4
+        while True:
+            points, lengths = self.steps(Stride(point.z, point.tangent, length, False), _STRETCH)
+            for point, length in zip(map(Point, *points), lengths, strict=True):
+                if not point.orientation:
+                    return
+                yield point, length
 
     def at_level(
         self, first: np.ndarray, second: np.ndarray, entry: int, level: float
@@ -68,37 +113,29 @@ class Curve:
         change = second - first
         guess = first + change * (level - first[entry]) / change[entry]
         guess[entry] = level
-        return self.corrected(guess, np.sign(change[entry]) * np.eye(len(first))[entry])
+        return self._ahead(guess, np.sign(change[entry]) * np.eye(len(first))[entry])
 
     def _fold(self, point: Point, length: float) -> Point:
-        low, high, fold = 0.0, length, point
-        for _ in range(40):
-            middle = self.ahead(point, (low + high) / 2)
-            if middle is None:
-                break
-            before = middle.tangent[-1] * point.tangent[-1] > 0
-            low, high = ((low + high) / 2, high) if before else (low, (low + high) / 2)
-            fold = middle
-        return fold._replace(fold=True)
+        from scipy.optimize import brentq
 
-    def _is_smooth(self, point: Point, new: Point, length: float) -> bool:
-        units = self.units(point.z)
-        before, after = point.tangent / units, new.tangent / units
-        drift = np.linalg.norm((new.z - point.z) / units - length * before)
-        return bool(before @ after > 0.99 * np.linalg.norm(after) and drift < 0.1 * length + 1e-8)
+        nearest = [point]
+
+        def rise(distance: float) -> float:
+            if (found := self._ahead(point.z, point.tangent, distance)) is None:
+                return 0.0
+            nearest.append(found)
+            return found.tangent[-1]
+
+        with contextlib.suppress(ValueError):  # the fold is at an end, to within rounding
+            brentq(rise, 0.0, length, xtol=1e-12 * length, disp=False)
+        return min(nearest, key=lambda found: abs(found.tangent[-1]))._replace(fold=True)
 
     def follow(self, start: Point) -> tuple[list[Point], bool]:
         """The points after `start`, along its tangent, and whether they come back round to it."""
-        points, length = [start], _LONGEST / 4
-        while len(points) < _MOST_POINTS:
+        points, units = [start], self.units(start.z)
+        outward, was = start.tangent / units**2, 0.0
+        for new, length in self._onward(start):
             point = points[-1]
-            new = self.ahead(point, length)
-            negative = new is not None and (new.z < -1e-9 * self.units(new.z))[self.positive].any()
-            if new is None or negative or not self._is_smooth(point, new, length):
-                length /= 2
-                if length < _SHORTEST:  # an amount reaches 0, or a rate law has a corner
-                    return points[1:], False
-                continue
             if new.tangent[-1] * point.tangent[-1] < 0 and new.orientation == point.orientation:
                 fold = self._fold(point, length)
                 if 0 <= fold.z[-1] <= 1:
@@ -113,22 +150,23 @@ class Curve:
                     else self.at_level(points[-1].z, new.z, -1, edge)
                 )
                 return points[1:] + ([end] if end else []), False
-            units = self.units(start.z)
-            was, now = ((x.z - start.z) / units @ (start.tangent / units) for x in (point, new))
+            now = (new.z - start.z) @ outward
             if was < 0 <= now and np.linalg.norm((new.z - start.z) / units) < 1.5 * length:
                 return [*points[1:], start], True
             points.append(new)
-            if np.any(np.abs(new.z[:-1]) > 1e9 * self.floors):  # off to infinity
-                return points[1:], False
-            length = min(1.5 * length, _LONGEST)
-        raise SimulationError(
-            f"A branch of steady states had not ended after {_MOST_POINTS:,} points. "
-            "Narrow the range."
-        )
+            was = now
+            if (np.abs(new.z[:-1]) > 1e9 * self.floors).any():  # off to infinity
+                break
+            if len(points) > _MOST_POINTS:
+                raise SimulationError(
+                    f"A branch of steady states had not ended after {_MOST_POINTS:,} points. "
+                    "Narrow the range."
+                )
+        return points[1:], False
 
     def through(self, z: np.ndarray) -> list[Point]:
         """The whole curve through a point, or nothing if it has no one direction there."""
-        start = self.corrected(z, np.eye(len(z))[-1])
+        start = self._ahead(z, np.eye(len(z))[-1])
         if start is None:
             return []
         onward, closed = self.follow(start)

@@ -16,10 +16,10 @@ from jaxsim.network.functions import Value
 from jaxsim.network.inputs import as_floats, is_traced
 from jaxsim.network.network import Network
 from jaxsim.ode.balance import Balance, Totals, is_stable
-from jaxsim.ode.continuation import Curve, Point, newton
-from jaxsim.ode.each import each
+from jaxsim.ode.continuation import Curve, Point, Stride, step
 from jaxsim.ode.equations import Equations, Numbers, numbers_of
 from jaxsim.ode.linear import Algebra
+from jaxsim.ode.repetition import repeated
 from jaxsim.ode.steady import Search, named_state
 from jaxsim.results import plots
 
@@ -141,10 +141,12 @@ def _system(equations: Equations, z: Value, totals: Totals, along: _Range) -> tu
     return residual, jnp.column_stack([jacobian, slope])
 
 
-def _corrected(algebra: Algebra, guess: tuple, shared: tuple) -> Point:
-    floors, *model = shared
+def _step(algebra: Algebra, stride: Stride, shared: tuple) -> tuple:
+    floors, totals, along = shared
     system = algebra.prepared(functools.partial(_system, algebra.equations))
-    return newton(lambda z: system(z, *model), algebra.solve_any, floors, *guess)
+    return step(
+        lambda z: system(z, totals, along), algebra.solve_any, floors, ~totals.signed, stride
+    )
 
 
 def _lies_on(curve: Curve, points: list[Point], z: np.ndarray) -> bool:
@@ -192,14 +194,12 @@ def bifurcation(
     sizes = np.abs(np.reshape(seeds, (-1, len(balance.signed) + 1))[:, :-1]).max(0, initial=0.0)
     floors = 1e-2 * np.where(sizes > 0, sizes, sizes.max() or 1.0)
 
-    def corrected(z: np.ndarray, normal: np.ndarray) -> Point | None:
-        shared = floors, balance.totals, along
-        found = Point(
-            *(x[0] for x in each(_corrected, balance.equations, (z[None], normal[None]), shared))
-        )
-        return found if found.orientation else None
+    def steps(stride: Stride, count: int) -> tuple:
+        row, shared = Stride(*(np.array([x]) for x in stride)), (floors, balance.totals, along)
+        found = repeated(_step, balance.equations, row, shared, count)
+        return jax.tree.map(lambda x: x[0], found)
 
-    curve = Curve(corrected, floors, ~balance.signed)
+    curve = Curve(steps, floors)
     curves: list[list[Point]] = []
     for z in sorted(seeds, key=lambda z: z[-1] in (0, 1)):  # the ends may be degenerate
         if not any(_lies_on(curve, points, z) for points in curves):

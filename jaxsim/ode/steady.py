@@ -1,6 +1,7 @@
 """Finds the steady states of the rate equations, stable or not, from many starts at once."""
 
 import dataclasses
+import functools
 import itertools
 from collections.abc import Mapping
 from typing import Any
@@ -14,9 +15,9 @@ from jaxsim.network.arguments import check_network
 from jaxsim.network.functions import Value
 from jaxsim.network.network import Network
 from jaxsim.ode.balance import Balance, Totals, is_stable
-from jaxsim.ode.each import each
 from jaxsim.ode.equations import Numbers, numbers_of
 from jaxsim.ode.linear import Algebra, finite
+from jaxsim.ode.repetition import repeated
 
 _ITERATIONS = 150
 _MOST_SINGULAR = 8  # more distinct states than this with a zero eigenvalue lie on a continuum
@@ -52,7 +53,7 @@ def _alike(first: np.ndarray, second: np.ndarray, tolerance: float) -> Value:
 
 
 def _converged(algebra: Algebra, start: tuple, shared: tuple[Totals, Numbers, Value]) -> tuple:
-    """Where one start ends up, the Jacobian there, and whether that is a steady state."""
+    """For `repeated`: where a start ends up, the Jacobian there, and whether that is at rest."""
     (y, flows), (totals, numbers, scale) = start, shared
 
     @algebra.prepared
@@ -87,7 +88,18 @@ def _converged(algebra: Algebra, start: tuple, shared: tuple[Totals, Numbers, Va
 
     y = jax.lax.while_loop(lambda carry: carry[3], iterate, (y, 1.0 * flows, 0, True))[0]
     first = 0, y, jnp.zeros((len(y), len(y))), False
-    return jax.lax.while_loop(lambda carry: (carry[0] < 3) & ~carry[3], rounded, first)[1:]
+    return start, jax.lax.while_loop(lambda carry: (carry[0] < 3) & ~carry[3], rounded, first)[1:]
+
+
+@functools.lru_cache(maxsize=16)
+def _factors(count: int, size: int) -> np.ndarray:
+    """Of either sign, and over many decades: a row for each start."""
+    rng, shape = np.random.default_rng(0), (count, size)
+    common, widths = rng.uniform(-1, 1, (2, count, 1))
+    decades = 9 * common**3 + 4 * widths * rng.uniform(-1, 1, shape)
+    # Starts that share a vector wait for the slowest, so each half is in order of size.
+    decades = decades[np.lexsort([decades.max(1), np.arange(count) >= count // 2])]
+    return rng.choice([-1, 1], shape) * 10.0**decades
 
 
 class Search:
@@ -101,14 +113,10 @@ class Search:
         self.count = starts or int(np.clip(2e6 / size**2.5, 4, 512))
         self.flows = np.arange(self.count) >= self.count // 2
 
-    def _scattered(self, start: np.ndarray, scale: float, rng: np.random.Generator) -> np.ndarray:
-        shape = self.count, len(start)
-        common, widths = rng.uniform(-1, 1, (2, self.count, 1))
-        decades = 9 * common**3 + 4 * widths * rng.uniform(-1, 1, shape)
-        # Starts that share a vector wait for the slowest, so each half is in order of size.
-        decades = decades[np.lexsort([decades.max(1), self.flows])]
-        signs = np.where(self.balance.signed, rng.choice([-1, 1], shape), 1)
-        points = signs * np.where(start != 0, np.abs(start), scale) * 10.0**decades
+    def _scattered(self, start: np.ndarray, scale: float) -> np.ndarray:
+        factors = _factors(self.count, len(start))
+        points = np.where(start != 0, np.abs(start), scale) * factors
+        points = np.where(self.balance.signed, points, np.abs(points))
         points[[0, -1]] = np.where(start != 0, start, 1e-9 * scale)
         return points
 
@@ -126,11 +134,12 @@ class Search:
         scale, rng = np.abs(start).max() or np.float64(1), np.random.default_rng(0)
         found: list[np.ndarray] = []
         spectra, singular = [], 0
-        points, flows = self._scattered(start, scale, rng), self.flows
+        points, flows = self._scattered(start, scale), self.flows
         for _ in range(4):
             known = len(found)
             shared = self.balance.totals, numbers, scale
-            roots, slopes, new = each(_converged, self.balance.equations, (points, flows), shared)
+            ends = repeated(_converged, self.balance.equations, (points, flows), shared, 1)
+            roots, slopes, new = (x[:, 0] for x in ends)
             new = new & ~_alike(np.reshape(found, (known, 1, len(start))), roots, 1e-6).any(0)
             while new.any():
                 y, eigenvalues = roots[new.argmax()], self.balance.eigenvalues(slopes[new.argmax()])

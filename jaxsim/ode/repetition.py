@@ -1,4 +1,4 @@
-"""Maps a function of some equations over rows: in a fused kernel if they are few, else by XLA."""
+"""Iterates a function of some equations for each row: in a fused kernel if few, else by XLA."""
 
 import contextlib
 import dataclasses
@@ -15,7 +15,8 @@ from jaxsim.ode.equations import Equations
 from jaxsim.ode.layout import Layout
 from jaxsim.ode.linear import Algebra
 
-Function = Callable[[Algebra, Any, Any], Any]  # of one row, and of what all rows share
+# From one row and what all rows share, to that row's next value and a result.
+Function = Callable[[Algebra, Any, Any], tuple[Any, Any]]
 _KERNEL_VARIABLES = 16
 
 
@@ -40,17 +41,18 @@ class _Program(lockstep.Program):
 
         examples = self.own.example(), self.shared.example()
         with contextlib.suppress(Unsupported):
-            return Layout.of(jax.eval_shape(self._traced, *examples))
+            return Layout.of(jax.eval_shape(self._traced, *examples)[1])
         return None
 
     def start(self, chain: lockstep.Chain) -> tuple:
-        return ()
+        return np.int64(0), self.own.read(chain.buffer("own"))
 
     def advance(self, chain: lockstep.Chain, state: tuple) -> tuple[tuple, Any]:
-        given = self.own.read(chain.buffer("own")), self.shared.read(chain.buffer("shared"))
-        found = self._traced(*given)
-        chain.buffer("result").write(0, list(Layout.of(found).pack(found)))
-        return state, np.False_
+        (written, own), results = state, chain.buffer("result")
+        own, found = self._traced(own, self.shared.read(chain.buffer("shared")))
+        results.write(written, list(entries := Layout.of(found).pack(found)))
+        written += len(entries)
+        return (written, own), written < results.width
 
     def finish(self, chain: lockstep.Chain, state: tuple) -> Any:
         return np.False_
@@ -64,8 +66,8 @@ def _by_xla(function: Function, equations: Equations, own: Any, shared: Any) -> 
     return jax.vmap(function, (None, 0, None))(Algebra(equations), own, shared)
 
 
-def each(function: Function, equations: Equations, own: Any, shared: Any) -> Any:
-    """The results as NumPy's arrays, with a row for each row of `own`. It is eager only."""
+def repeated(function: Function, equations: Equations, own: Any, shared: Any, count: int) -> Any:
+    """The results as NumPy's arrays, of the shape (rows of `own`, count, ...). It is eager only."""
     program = _program(function, equations, Layout.of(own, 1), Layout.of(shared))
     if equations.size <= _KERNEL_VARIABLES and (result := program.result):
         rows = len(jax.tree.leaves(own)[0])
@@ -73,8 +75,12 @@ def each(function: Function, equations: Equations, own: Any, shared: Any) -> Any
             "own": program.own.pack(own, 1, rows),
             "shared": program.shared.pack(shared, 1, 1),
         }
-        outputs = {"result": lockstep.Output(result.width, np.float64)}
+        outputs = {"result": lockstep.Output(count * result.width, np.float64)}
         with contextlib.suppress(ModelError):  # it lacks a primitive or a device
             found = lockstep.run(program, arrays, outputs, 1, rows, engine="fused").arrays
-            return result.unpack(np.asarray(found["result"])[0])
-    return jax.tree.map(np.asarray, _by_xla(function, equations, own, shared))
+            return result.unpack(np.asarray(found["result"]).reshape(rows, count, -1))
+    results = []
+    for _ in range(count):
+        own, found = jax.tree.map(np.asarray, _by_xla(function, equations, own, shared))
+        results.append(found)
+    return jax.tree.map(lambda *turns: np.stack(turns, 1), *results)
