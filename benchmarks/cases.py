@@ -6,6 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
+import by_hand
 import common
 import fitting
 import gradients
@@ -21,16 +22,20 @@ from scipy.sparse.linalg import expm_multiply
 from workloads import ring
 
 import jaxsim as js
+from jaxsim.metropolis.diagnostics import effective_size
 
 FOLDER = tempfile.TemporaryDirectory()
 PREY, ENZYME, GENE = js.models.lotka_volterra(), js.models.michaelis_menten(), js.models.telegraph()
-CLOCK = js.models.repressilator()
+CLOCK, HERDS = (
+    js.models.repressilator(),
+    PREY.replace({"predation": 1e-5}, {"Prey": 1e5, "Predator": 5e4}),
+)
 
 
 class Job(NamedTuple):
     ours: Callable  # takes a zero, which under jit is traced
-    peer: str = ""
-    peer_seconds: Callable | None = None  # takes our result
+    peer: str
+    peer_seconds: Callable  # takes our result
     jit: bool = True
     command: str = ""
 
@@ -92,7 +97,7 @@ def trace(scale):
 
 
 def _leaping(method, scale):
-    net, n = js.models.lotka_volterra(predation=1e-5, Prey=1e5, Predator=5e4), 100 * scale
+    net, n = HERDS, 100 * scale
     return Job(
         lambda zero: js.simulate(net, 5.0, n=n, seed=zero, method=method),
         "GillesPy2",
@@ -106,6 +111,18 @@ def tau_leap(scale):
 
 def hybrid(scale):
     return _leaping(js.Hybrid(), scale)
+
+
+def langevin(scale):
+    import numba
+
+    n, euler = 100 * scale, numba.njit(by_hand.predators_by_euler, fastmath=True)
+    given = np.random.default_rng(0), HERDS.values, HERDS.amounts, 1e-3, np.zeros((n, 101, 2))
+    return Job(
+        lambda zero: js.simulate(HERDS, 5.0, n=n, seed=zero, method=js.Langevin(1e-3)),
+        "Numba",
+        seconds(lambda: euler(*given)),
+    )
 
 
 def rate_equation_sweep(scale):
@@ -122,26 +139,23 @@ def rate_equation_sweep(scale):
 
 
 def steady_states(scale):
-    g = 40 * scale
-    toggle = js.models.toggle_switch(g=g)
-
-    def rates(z):  # with the two promoters' totals taken out by hand
-        x, y, dx, dy = z
-        on_x, on_y = 1e-4 * dx * y * y - (1 - dx), 1e-4 * dy * x * x - (1 - dy)
-        return g * dx - 0.1 * x - 2 * on_y, g * dy - 0.1 * y - 2 * on_x, -on_x, -on_y
-
-    starts = np.random.default_rng(0).uniform(size=(32, 4)) * [10 * g, 10 * g, 1, 1]
+    toggle = js.models.toggle_switch(g=40 * scale)
     return Job(
         lambda _: js.ode.steady_states(toggle),
         "SciPy",
-        seconds(lambda: [optimize.root(rates, start).x for start in starts]),
+        seconds(lambda: by_hand.toggle_roots(40 * scale)),
         jit=False,
     )
 
 
 def bifurcation(scale):
-    toggle = js.models.toggle_switch()
-    return Job(lambda _: js.ode.bifurcation(toggle, "g", (5, 60 * scale)), jit=False)
+    toggle, limits = js.models.toggle_switch(), (5, 60 * scale)
+    return Job(
+        lambda _: js.ode.bifurcation(toggle, "g", limits),
+        "SciPy",
+        lambda diagram: settled(lambda: by_hand.toggle_diagram(diagram, limits))[1],
+        jit=False,
+    )
 
 
 def _box(scale):
@@ -184,9 +198,33 @@ def master_first_passage(scale):
     )
 
 
-def fokker_planck(scale):
-    net = js.models.birth_death(k=100 * scale, gamma=1, X=50 * scale)
-    return Job(lambda _: js.fokker_planck.solve(net, 5.0), jit=False)
+def fokker_planck_solve(scale):
+    net, spacing = js.models.birth_death(k=100, gamma=1, X=50), 1 / (3 * scale)
+
+    def peer_seconds(density):
+        problem = *by_hand.central_differences(net, spacing, {"X": 200}), density.times
+        exact = master_equation.by_banded_lsoda(*problem, 1e-12)
+        return settled(master_equation.loosest_lsoda(*problem, exact))[1]
+
+    return Job(
+        lambda zero: js.fokker_planck.solve(
+            net, 5.0 + zero, bounds={"X": (0, 200)}, spacing=spacing
+        ),
+        "SciPy",
+        peer_seconds,
+    )
+
+
+def fokker_planck_stationary(scale):
+    net, bounds = _box(scale)
+    matrix = by_hand.central_differences(net, 0.5, {x: top for x, (_, top) in bounds.items()})[0]
+    return Job(
+        lambda zero: js.fokker_planck.stationary(
+            net, bounds=bounds, spacing=0.5, params={"k": net.params["k"] + zero}
+        ),
+        "SciPy",
+        seconds(lambda: fitting.scipy_stationary([matrix.tocsc()], [1])),
+    )
 
 
 def moments_solve(scale):
@@ -317,16 +355,32 @@ def fit(scale):
 
 
 def posterior(scale):
-    cells, priors = _cells(1)[0], {"km": js.LogUniform(5, 100)}
+    (cells, _, _, loss), priors = _cells(1), {"km": js.LogUniform(5, 100)}
+
+    def peer_seconds(found):
+        """For as many effective draws, with the start and the best step given."""
+        logs, others = np.log(found["km"]), np.log([GENE.params["k_on"], GENE.params["k_off"]])
+        walk = lambda x: loss([*others, x]), logs.mean(), 2.4 * logs.std(), 3000
+        draws, seconds = common.timed(lambda: by_hand.random_walk(*walk))
+        return seconds * found.ess.item() / effective_size(draws[None, :, None]).item()
+
     return Job(
-        lambda zero: js.posterior(GENE, cells, priors, seed=zero, steps=100 * scale), jit=False
+        lambda zero: js.posterior(GENE, cells, priors, seed=zero, steps=100 * scale),
+        "SciPy",
+        peer_seconds,
+        jit=False,
     )
 
 
 def abc(scale):
     cells = js.Snapshots({"t": 3.0, "M": np.arange(50) % 20}, "t", "M")
     priors = {"km": js.LogUniform(5, 100)}
-    return Job(lambda zero: js.abc(GENE, cells, priors, seed=zero, n=100 * scale), jit=False)
+    return Job(
+        lambda zero: js.abc(GENE, cells, priors, seed=zero, n=100 * scale),
+        "rebop",
+        lambda found: found.simulations * len(cells) * rebop_seconds(found.network, 3.0, saves=1),
+        jit=False,
+    )
 
 
 def switching_rates(scale):
@@ -364,8 +418,9 @@ CASES = {
     case.__name__: case
     for case in (
         *(simulate, simulate_one_chain, statistics, first_passage, trace, tau_leap, hybrid),
-        *(rate_equation_sweep, steady_states, bifurcation),
-        *(master_solve, master_stationary, master_first_passage, fokker_planck),
+        *(langevin, rate_equation_sweep, steady_states, bifurcation),
+        *(master_solve, master_stationary, master_first_passage),
+        *(fokker_planck_solve, fokker_planck_stationary),
         *(moments_solve, moments_stationary, linear_noise, metropolis_sample, ising),
         *(expect, sensitivity, log_likelihood, fit, posterior, abc),
         *(switching_rates, switching_rare, load_sbml),

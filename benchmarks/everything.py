@@ -29,12 +29,12 @@ class Row(NamedTuple):
 
     @property
     def worst(self):
-        return min(self.small, self.large) if self.peer else math.inf
+        return min(self.small, self.large)
 
 
 def later_and_ratio(job):
     result, seconds = settled(lambda: job.ours(0))
-    return seconds, job.peer_seconds(result) / seconds if job.peer else math.nan
+    return seconds, job.peer_seconds(result) / seconds
 
 
 def measure(name):
@@ -46,7 +46,7 @@ def measure(name):
         jitted = best(lambda: compiled(0), 4)[1]
     if job.command:
         command = process_seconds("-m", "jaxsim", *job.command.split(), repeats=1)
-    large = later_and_ratio(CASES[name](10))[1] if job.peer else math.nan
+    large = later_and_ratio(CASES[name](10))[1]
     return Row(name, job.peer, small, large, first, later, jitted, command)
 
 
@@ -59,7 +59,6 @@ def table_line(row):
 def chart(rows, path):
     from matplotlib.figure import Figure
 
-    rows = [row for row in rows if row.peer]
     labels = [f"{row.name.replace('_', ' ')} ({row.peer})" for row in rows]
     ax = Figure(figsize=(7, 1 + 0.25 * len(rows)), layout="constrained").subplots()
     ax.semilogx([row.small for row in rows], labels, "o", mfc="none", label="small job")

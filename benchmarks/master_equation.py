@@ -65,7 +65,15 @@ def by_banded_lsoda(matrix, start, times, rtol):
     bands = np.zeros((3, len(start)))
     bands[0, 1:], bands[1], bands[2, :-1] = (matrix.diagonal(k) for k in (1, 0, -1))
     options = {"Dfun": lambda *_: bands, "ml": 1, "mu": 1, "rtol": rtol, "atol": rtol / 100}
-    return integrate.odeint(lambda p, _: matrix @ p, start, times, **options)
+    return integrate.odeint(lambda p, _: matrix @ p, start, times, mxstep=10**6, **options)
+
+
+def loosest_lsoda(matrix, start, times, exact):
+    """A solve at the loosest tolerance that comes within 1e-8 of `exact`."""
+    for rtol in 10 ** -np.arange(7, 13, 0.25):
+        if np.abs(by_banded_lsoda(matrix, start, times, rtol) - exact).sum(1).max() <= 1e-8:
+            break
+    return lambda: by_banded_lsoda(matrix, start, times, rtol)
 
 
 def peers(name, matrix, start, times):
@@ -73,10 +81,7 @@ def peers(name, matrix, start, times):
         options = {"start": 0, "stop": times[-1], "num": len(times)}
         return {"expm_multiply": timed(lambda: expm_multiply(matrix, start, **options))}
     dense = best(lambda: by_dense_expm(matrix, start, times), 20)
-    for rtol in 10 ** -np.arange(7, 13, 0.25):  # the loosest that reaches the error
-        if np.abs(by_banded_lsoda(matrix, start, times, rtol) - dense[0]).sum(1).max() <= 1e-8:
-            break
-    lsoda = best(lambda: by_banded_lsoda(matrix, start, times, rtol), 20)
+    lsoda = best(loosest_lsoda(matrix, start, times, dense[0]), 20)
     return {"dense expm": dense, "banded LSODA": lsoda}
 
 
