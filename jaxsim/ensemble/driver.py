@@ -24,7 +24,6 @@ from jaxsim.lockstep import Chain, Scalar, for_range, when
 from jaxsim.methods.firing import DELAYS, failing
 from jaxsim.methods.method import Exact, Method, Scratch
 from jaxsim.methods.system import NUMBERS, Line, Position, Setting, System
-from jaxsim.network.event_queue import EventQueue
 from jaxsim.network.switches import just_after
 from jaxsim.results.status import Status
 
@@ -36,10 +35,6 @@ class Driver(lockstep.Program):
     observer: Observer
     max_pending: int
     gives_up: bool  # whether one chain's failure ends the run
-
-    @functools.cached_property
-    def queue(self) -> EventQueue:
-        return EventQueue(self.system.structure)
 
     @functools.cached_property
     def tables(self) -> dict[str, np.ndarray]:  # type: ignore[override]
@@ -67,7 +62,7 @@ class Driver(lockstep.Program):
         system = self.system
         if not isinstance(self.method, Exact) or system.tabled or system.delayed:
             return False
-        is_watched = system.windowed or system.passage is not None or self.queue.triggers
+        is_watched = system.windowed or system.passage is not None or self.system.queue.triggers
         return not (is_watched or self.has_short_chains)
 
     @property
@@ -117,9 +112,9 @@ class Driver(lockstep.Program):
         lines, steady = (Line(*[zero] * 4),) * len(system.smooth), (zero,) * len(system.laws.steady)
         setting = Setting(values, self._trees(chain), lines, t0, steady, blank_window(system))
         events: Any = ()
-        if self.queue.events:
+        if self.system.queue.events:
             scope = system.scope(position, follow_inputs(system, chain, setting, t0)[0], t0)
-            events = resuming.read_events(chain, self.queue.start(scope))
+            events = resuming.read_events(chain, self.system.queue.start(scope))
         return State(
             position=failing(position, ~possible, Status.BAD_COUNT),
             setting=setting,
@@ -135,17 +130,18 @@ class Driver(lockstep.Program):
             passed=np.False_,
             detail=np.int32(0),
             watchdog=failures.first_watchdog(self.method, t0, max_firings),
+            touched=(np.False_,) * len(system.structure.changing_params),
         )
 
     def prepare(self, chain: Chain, state: State) -> State:
-        after = make_stop(self.system, self.method, self.queue, chain, state)
+        after = make_stop(self.system, self.method, chain, state)
         return after._replace(seen=self.observer.stopped(chain, state, after))
 
     def is_held(self, state: State) -> Scalar:
         return state.passed
 
     def advance(self, chain: Chain, state: State) -> tuple[State, Scalar]:
-        conditions = watched(self.system, self.queue, state.events)
+        conditions = watched(self.system, state.events)
         burst = Burst(self.system, self.method, self.observer, conditions, chain, state)
         return sprinting.run(burst) if self._sprints else burst.run()
 

@@ -32,7 +32,7 @@ def _identity(event: Event) -> tuple[str, str]:
 
 
 @functools.lru_cache(maxsize=64)
-def event_layout(structure: Any, slots: int = 8) -> tuple[tuple[str, str], ...]:
+def event_layout(structure: Any, slots: int) -> tuple[tuple[str, str], ...]:
     """For `Final.layout`: each event's identity, and the sizes of the arrays that it keeps."""
     sizes = (
         [str(leaf.size) for leaf in jax.tree.leaves(own)]

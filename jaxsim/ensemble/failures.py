@@ -13,7 +13,7 @@ from jaxsim.methods.firing import failing
 from jaxsim.methods.kinetics import Kinetics, is_valid
 from jaxsim.methods.method import Exact, Method
 from jaxsim.methods.system import System
-from jaxsim.network.event_queue import EventQueue
+from jaxsim.network.event_queue import OVERFLOW
 from jaxsim.network.expression import Symbol, show_number
 from jaxsim.results.status import Status
 
@@ -96,7 +96,10 @@ def explain(system: System, points: list[str], numbers: np.ndarray) -> NoReturn:
     status = Status(int(report.status))
     if status == Status.BAD_EVENT:
         event, fault = divmod(int(report.detail), EVENT_FAULTS)
-        cause = EventQueue(structure).explain(fault, event)
+        cause = system.queue.explain(fault, event)
+        cause += " Or raise max_pending=, which for an event counts up to 256." * (
+            fault == OVERFLOW
+        )
     else:
         cause = _CAUSES[status].format(
             reaction=reaction,

@@ -54,6 +54,7 @@ def integrated(study: Study, columns: tuple[Column, ...], dtype: Any) -> Ensembl
         memory = {
             name: flat(x.reshape(len(grid.amounts), final.n, *x.shape[lead:]), x.shape[lead:])
             for name, x in final.memory.items()
+            if name.startswith("events.")
         }
     elif final is not None and "pending" in final.memory:
         raise ModelError("ODE cannot go on from a run that left delayed reactions under way.")
@@ -81,6 +82,7 @@ def integrated(study: Study, columns: tuple[Column, ...], dtype: Any) -> Ensembl
         :, np.array([structure.param_index[p] for p in structure.changing_params], int)
     ]
     kept = {name: by_chain(array) for name, array in solved.memory.items()}
+    kept |= {"touched": by_chain(solved.touched)} if structure.changing_params else {}
     return Ensemble(
         times=study.times,
         counts=np.zeros((*failed.shape, 0, times), np.int64),

@@ -16,9 +16,7 @@ from jaxsim.lockstep.random import Stream, stream_for
 from jaxsim.methods.firing import DELAYS, Pending
 from jaxsim.methods.method import Exact, Method
 from jaxsim.methods.system import System
-from jaxsim.network.event_queue import EventQueue
 from jaxsim.network.functions import Value, array_module
-from jaxsim.network.structure import Structure
 from jaxsim.results.final import Final
 from jaxsim.results.status import Status
 from jaxsim.version import DRAWS_SINCE
@@ -73,6 +71,8 @@ def write(system: System, chain: Chain, state: State) -> None:
     chain.buffer("stream").write(0, position.stream)
     if structure.events:
         chain.buffer("events").write(0, [1.0, *ravel_pytree(state.events)[0]])
+    if state.touched:
+        chain.buffer("touched").write(0, state.touched)
     if system.delayed:
         row, count = chain.buffer("pending"), position.pending.count
         row[0] = count
@@ -81,8 +81,8 @@ def write(system: System, chain: Chain, state: State) -> None:
 
 
 @functools.lru_cache(maxsize=64)
-def _event_width(structure: Structure) -> int:
-    return 1 + sum(leaf.size for leaf in jax.tree.leaves(blank_shapes(EventQueue(structure))))
+def _event_width(system: System) -> int:
+    return 1 + sum(leaf.size for leaf in jax.tree.leaves(blank_shapes(system.queue)))
 
 
 def outputs(system: System, pending_room: int) -> dict[str, Output]:
@@ -92,7 +92,9 @@ def outputs(system: System, pending_room: int) -> dict[str, Output]:
         "stream": Output(4, np.uint32),
     }
     if structure.events:
-        found["events"] = Output(_event_width(structure), np.float64)
+        found["events"] = Output(_event_width(system), np.float64)
+    if structure.changing_params:
+        found["touched"] = Output(len(structure.changing_params), np.int8)
     if system.delayed:
         found["pending"] = Output(1 + 2 * pending_room, np.float64, zeroed=True)
     return found
@@ -106,7 +108,7 @@ def layout(system: System) -> tuple[tuple[str, str], ...]:
         (j, str(structure.reactions[j]._replace(constant=None, law=None))) for j in system.delayed
     ]
     whole = ("events", digest(structure.events)), ("pending", digest(delayed))
-    return *whole, *event_layout(structure)
+    return *whole, *event_layout(structure, system.event_slots)
 
 
 @functools.lru_cache(maxsize=64)
@@ -142,12 +144,12 @@ def fingerprint(system: System, method: Method, values: Value, extras: Any) -> V
 
 def _events_of(final: Final, system: System, values: Value) -> Value:
     """The input that `read_events` takes."""
-    structure, kept = system.structure, final.memory.get("events")
+    kept = final.memory.get("events")
     same = layout(system)[0] in final.layout
     # Events may read alike, but keep other things while pending.
-    if kept is not None and same and kept.shape[-1] == _event_width(structure):
+    if kept is not None and same and kept.shape[-1] == _event_width(system):
         return kept.reshape(-1, final.n, kept.shape[-1])
-    leaves = jax.tree.leaves(carried_over(final, EventQueue(structure), values))
+    leaves = jax.tree.leaves(carried_over(final, system.queue, values))
     columns = [leaf.reshape(*leaf.shape[:2], -1) for leaf in leaves]
     return jnp.concatenate([jnp.ones_like(columns[0]), *columns], -1, dtype=float)
 
@@ -169,7 +171,7 @@ def inputs(
         "resumed.stream": np.zeros((1, 1, 4), np.uint32),
     }
     if system.structure.events:
-        found["resumed.events"] = np.zeros((1, 1, _event_width(system.structure)))
+        found["resumed.events"] = np.zeros((1, 1, _event_width(system)))
     if system.delayed:
         found["resumed.pending"] = np.zeros((1, 1, 1))
     if final is not None and system.structure.events:

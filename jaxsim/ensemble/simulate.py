@@ -65,7 +65,8 @@ def simulate(
         engine: "auto", "fused" or "vmap".
         on_failure: "raise", or "flag" to mark chains that fail in `status` and go on.
         max_firings: the most firings (for an approximate method, steps) in one chain.
-        max_pending: the most delayed reactions under way in one chain.
+        max_pending: the most delayed reactions under way in one chain. If it is given, a delayed
+            event may be pending as often, up to 256 times, and else 64.
         progress: whether to show a bar on a long run; by default, in terminals and notebooks.
 
     >>> run = js.simulate(js.models.gene_expression(), 200.0, n=1000, seed=0)
@@ -159,7 +160,7 @@ def _arranged(
     memory = {
         name: x
         for name, x in rows.items()
-        if name in ("stream", "events", "pending", "fingerprint")
+        if name in ("stream", "events", "pending", "fingerprint", "touched")
     }
     return parts, memory | {"clock": final[..., -1:], "status": outcome[..., :1]}
 

@@ -14,7 +14,6 @@ from jaxsim.methods.firing import arrive, failing
 from jaxsim.methods.kinetics import Kinetics, is_valid
 from jaxsim.methods.method import Method
 from jaxsim.methods.system import MAX_COUNT, Line, Position, Setting, System
-from jaxsim.network.event_queue import EventQueue
 from jaxsim.network.functions import array_module
 from jaxsim.network.rates import Scope
 from jaxsim.network.switches import beyond, earliest, just_after
@@ -32,8 +31,8 @@ def snapped(amount: Scalar, fractional: bool) -> tuple[Scalar, Scalar]:
     return amount, (is_whole | fractional) & (amount >= 0) & (amount <= MAX_COUNT)
 
 
-def watched(system: System, queue: EventQueue, events: Any) -> Watched:
-    conditions = list(zip(queue.triggers, queue.seen(events), strict=True))
+def watched(system: System, events: Any) -> Watched:
+    conditions = list(zip(system.queue.triggers, system.queue.seen(events), strict=True))
     return conditions if system.passage is None else [*conditions, (system.passage, np.False_)]
 
 
@@ -69,24 +68,35 @@ def follow_inputs(
     return setting, earliest([end for _, end in pieces])
 
 
-def _run_events(system: System, queue: EventQueue, state: State) -> State:
+def _draw_from_amounts(stream: Any, name: str, first: Scalar, *others: Scalar) -> Any:
+    """`samplers.draw`, where the fraction of a binomial trial counts as its mean."""
+    if name != "binomial":
+        return samplers.draw(stream, name, first, *others)
+    stream, drawn = samplers.draw(stream, name, jnp.floor(first), *others)
+    return stream, drawn + (first - jnp.floor(first)) * others[0]
+
+
+def _run_events(system: System, state: State) -> State:
     position, setting = state.position, state.setting
     counts, values, extras = system.counts(position), system.values(setting), system.extras(setting)
-    settled = queue.settle(
+    settled = system.queue.settle(
         state.events,
         ChainMap({}, counts),
         ChainMap({}, values),
         position.now,
         lambda amounts, values, t: Scope(system.structure, amounts, values, extras, t),
         position.stream,
-        samplers.draw,
+        _draw_from_amounts if system.fractional else samplers.draw,
     )
     position = failing(position._replace(stream=settled.rng), settled.status != 0, Status.BAD_EVENT)
     amounts = {}
     for place, amount in settled.amounts.maps[0].items():
         amounts[place], possible = snapped(amount, system.fractional)
         position = failing(position, ~possible, Status.BAD_COUNT)
+    places = [system.structure.param_index[name] for name in system.structure.changing_params]
+    differs = [settled.values[place] != values[place] for place in places]
     return state._replace(
+        touched=tuple(map(jnp.logical_or, state.touched, differs)),
         position=position._replace(counts=system.assigned(counts, amounts)),
         setting=setting._replace(values=system.assigned(values, settled.values.maps[0])),
         events=settled.state,
@@ -94,11 +104,9 @@ def _run_events(system: System, queue: EventQueue, state: State) -> State:
     )
 
 
-def make_stop(
-    system: System, method: Method, queue: EventQueue, chain: Chain, state: State
-) -> State:
+def make_stop(system: System, method: Method, chain: Chain, state: State) -> State:
     """Takes the chain to its horizon, does what is due there, and finds the next one."""
-    t, before = state.horizon, state.position
+    t, before, queue = state.horizon, state.position, system.queue
     stream = when(~state.undisturbed, scrambled, before.stream)
     position: Position = before._replace(now=t, stream=stream)
     setting, breakpoint = follow_inputs(system, chain, state.setting, t)
@@ -112,7 +120,7 @@ def make_stop(
         horizons.append(position.pending.due)
     state = state._replace(position=position, setting=setting)
     if queue.events:
-        state = _run_events(system, queue, state)
+        state = _run_events(system, state)
     position, setting = state.position, state.setting
     scope = system.scope(position, setting)
     horizons.append(queue.next_time(state.events, scope))
@@ -123,7 +131,7 @@ def make_stop(
     steady = Kinetics(system, setting).hoisted_parts(system.laws.steady, t)
     kinetics = Kinetics(system, setting._replace(steady=steady))
     if system.windowed:
-        conditions = watched(system, queue, state.events)
+        conditions = watched(system, state.events)
         window, possible = next_window(kinetics, position, method.window_slack, conditions, horizon)
         kinetics = Kinetics(system, kinetics.setting._replace(window=window))
         horizon = window.span.high

@@ -10,7 +10,7 @@ from typing import Any, TypedDict
 import numpy as np
 
 from jaxsim import lockstep
-from jaxsim.ensemble import resuming, starts
+from jaxsim.ensemble import going_on, resuming, starts
 from jaxsim.ensemble.launcher import Launcher, driver_for, extra_inputs, shared_row
 from jaxsim.ensemble.progress import Progress
 from jaxsim.ensemble.state import Observer
@@ -30,6 +30,7 @@ from jaxsim.network.arguments import (
     make_grid,
     saved_times,
 )
+from jaxsim.network.event_queue import SLOTS
 from jaxsim.network.expression import Expression, show_number
 from jaxsim.network.functions import Value, array_module
 from jaxsim.network.inputs import Input, as_floats, is_traced
@@ -42,6 +43,8 @@ from jaxsim.results.room import check_room
 
 # Above this, the direct method's lanes gain too little on rejection to repay their compiling.
 MOST_FOR_DIRECT = 200  # mass-action reactions, or their worth in other laws
+_MAX_PENDING = 10_000
+_MOST_SLOTS = 256  # for a delayed event. Each is unrolled, so by default there are only `SLOTS`
 
 
 class Options(TypedDict, total=False):
@@ -111,6 +114,7 @@ class Study:
     max_firings: float
     max_pending: int
     progress: bool | None
+    first_counts: Value = None  # (*sweep, n, species), if a parameter's formula reads them
     drawn_from: starts.Starts | None = None  # the law of the counts in `grid`, if they have one
 
     @property
@@ -127,6 +131,7 @@ class Study:
     def final_state(
         self, amounts: Value, changed: Value, memory: dict[str, Value], layout: Any
     ) -> Final:
+        memory = memory | going_on.remembered(self.network, self.final, self.first_counts, memory)
         return Final(
             time=self.times[-1],
             amounts=amounts,
@@ -145,6 +150,8 @@ class Study:
 
     def system(self, passage: Expression | None = None) -> System:
         structure, extras = for_jumps(self.network), self.network.extras
+        is_delayed = any(event.delay is not None for event in structure.events)
+        wants_slots = is_delayed and self.max_pending != _MAX_PENDING
         return _system(
             structure,
             tuple(name for name, value in extras.items() if isinstance(value, Steps)),
@@ -153,6 +160,7 @@ class Study:
             passage,
             self.method.is_tabled(structure),
             self.method.fractional,
+            int(np.clip(self.max_pending, SLOTS, _MOST_SLOTS)) if wants_slots else SLOTS,
         )
 
     def inputs(self, system: System) -> dict[str, Value]:
@@ -205,31 +213,15 @@ def _check_counts(system: System, amounts: Value) -> None:
         place = tuple(np.argwhere(impossible)[0])
         amount = amounts[place]
         remedy = (
-            " If the model is not in molecules, scale it with js.load(path, volume=) or "
-            "molecules_per_unit=, or use method=js.ODE()."
+            " Round the counts, as in initial={x: round(n) for x, n in net.initial.items()}, or "
+            "use method=js.ODE(). If they are not molecules, scale the model with js.load(path, "
+            "volume=) or molecules_per_unit=."
         )
         raise ModelError(
             f"The initial count of {system.structure.species[place[-1]]!r} is "
             f"{show_number(amount)}, but a count is a whole number from 0 to 2^53."
             f"{remedy if amount > 0 else ''}"
         )
-
-
-def _resumed_grid(network: Network, final: Final, grid: Grid, overridden: set[str], n: int) -> Grid:
-    if final.species != network.species:
-        raise ModelError("initial= is the final state of a network with other species.")
-    if final.swept.shape not in ((), grid.shape) or final.n not in (1, n):
-        raise ModelError(
-            f"initial= holds {final.n} chains at {final.swept.shape or 1} sweep points, which "
-            f"cannot go on as {n} at {grid.shape or 1}. Leave out n= and sweep= to keep them."
-        )
-    rows = math.prod(final.swept.shape), final.n
-    values, structure = grid.values, network.structure
-    xp = array_module(values, final.changed)
-    for name in set(final.changing) & set(structure.params) - overridden - set(network.extras):
-        is_it = np.arange(len(structure.params)) == structure.param_index[name]
-        values = xp.where(is_it, final[name].reshape(*rows, 1), values)
-    return Grid(grid.axes, values, final.amounts.reshape(*rows, len(final.species)))
 
 
 def prepare(network: Any, times: Any, options: Mapping[str, Any], sampler: str = "") -> Study:
@@ -263,20 +255,21 @@ def prepare(network: Any, times: Any, options: Mapping[str, Any], sampler: str =
         network = network.replace(params=params, initial=given.get("initial"))
     implied = final.n if final else next((values.size for values in per_chain.values()), 1)
     n = whole_number(given.get("n", implied), "n", 1)
-    overridden = {*params, *sweep, *per_chain}
     if final is not None:
         if "t0" in given and not is_traced(given["t0"], final.time) and given["t0"] != final.time:
             raise ModelError(
                 f"The final state is at t = {final.time}, so t0 cannot be {given['t0']}."
             )
-        for name in set(per_chain) & set(network.species):
-            raise ModelError(f"The counts come from initial=, so per_chain= cannot set {name!r}.")
-        given["t0"], sweep = final.time, sweep or final.swept.axes
+        given["t0"] = final.time
     times, t0 = saved_times(times, given.get("t0", 0.0))
     check_inputs(network, t0)
-    grid = make_grid(network, sweep, per_chain, n)
+    if final is None:
+        grid = make_grid(network, sweep, per_chain, n)
+    else:
+        grid = going_on.first_grid(network, final, params, sweep, per_chain, n)
+    first_counts = going_on.counts_behind_params(network, grid, n)
     if final is not None:
-        grid = _resumed_grid(network, final, grid, overridden, n)
+        grid = going_on.carried(network, final, grid, {*params, *sweep, *per_chain})
 
     key = None
     if isinstance(method, Method):
@@ -307,7 +300,8 @@ def prepare(network: Any, times: Any, options: Mapping[str, Any], sampler: str =
         engine=given.get("engine", "auto"),
         on_failure=given.get("on_failure", "raise"),
         max_firings=min(float(max_firings), 2.0**53),
-        max_pending=whole_number(given.get("max_pending", 10_000), "max_pending", 1),
+        max_pending=whole_number(given.get("max_pending", _MAX_PENDING), "max_pending", 1),
         progress=given.get("progress"),
+        first_counts=first_counts,
         drawn_from=drawn_from,
     )

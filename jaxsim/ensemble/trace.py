@@ -21,7 +21,7 @@ from jaxsim.methods.method import Exact
 from jaxsim.methods.system import Position, Setting
 from jaxsim.network import Network
 from jaxsim.results.room import check_room
-from jaxsim.results.trace import Trace
+from jaxsim.results.trace import Trace, drifts
 
 _FIRST_BYTES = 1 << 26  # untouched pages cost nothing
 
@@ -131,7 +131,7 @@ def trace(
     kept = reactions >= 0
     kept[0] = True
     stops = np.flatnonzero(~kept)
-    for name in counts + tuple(set(reals) & set(system.structure.changing_params)):
+    for name in counts + tuple(name for name in reals if not drifts(study.network, name)):
         kept[stops] |= by_name[name][stops] != by_name[name][stops - 1]
     # A slice copies nothing, but it keeps all the room alive.
     events = slice(None) if kept.all() and 2 * entries > room else kept

@@ -98,7 +98,9 @@ def octave_series(function: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
 
 def _log_parts(x: Scalar) -> tuple[Scalar, Scalar]:
     """e and r, such that log(x) = e log(2) + r."""
-    exponent, f = in_octaves(x)
+    tiny = x < 2.0**-1022
+    exponent, f = in_octaves(jnp.where(tiny, x * 2.0**54, x))
+    exponent = jnp.where(tiny, exponent - 54.0, exponent)
     s = f / (2.0 + f)
     series = s * s * polynomial(s * s, [2 / n for n in range(3, 23, 2)])
     rest = multiply_add(s, series - f, f)
@@ -107,10 +109,14 @@ def _log_parts(x: Scalar) -> tuple[Scalar, Scalar]:
 
 
 def log(x: Scalar) -> Scalar:
-    tiny = x < 2.0**-1022
-    exponent, rest = _log_parts(jnp.where(tiny, x * 2.0**54, x))
-    exponent = jnp.where(tiny, exponent - 54.0, exponent)
+    exponent, rest = _log_parts(x)
     return multiply_add(exponent, _LN2_HIGH, multiply_add(exponent, _LN2_LOW, rest))
+
+
+def _log2(x: Scalar) -> Scalar:
+    """Exact at powers of 2, so that floor(log2(X)) is right."""
+    exponent, rest = _log_parts(x)
+    return multiply_add(rest, 1 / math.log(2), exponent)
 
 
 def log1p(x: Scalar) -> Scalar:
@@ -288,6 +294,7 @@ FUNCTIONS: dict[str, Callable[..., Scalar]] = {
     "pow": power,
     "rem": remainder,
     "exp2": lambda x: power(jnp.float64(2), x),
+    "log2": _log2,
     "one_minus_square": lambda x: (1.0 + x) * (1.0 - x),
     "rsqrt": lambda x: 1.0 / jnp.sqrt(x),
     "cbrt": lambda x: _with_sign(exp(log(jnp.abs(x)) / 3), x),

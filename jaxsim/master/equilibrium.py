@@ -12,7 +12,7 @@ from jaxsim.master import growth
 from jaxsim.master.exponential import factor_work
 from jaxsim.master.limit import limit_of, traced_limit_of
 from jaxsim.master.links import no_gradient
-from jaxsim.master.modes import resting_places, stable_states
+from jaxsim.master.modes import resting_places, stable_states, started_near_rest
 from jaxsim.master.problem import Problem
 from jaxsim.master.space import Space, TooLarge
 from jaxsim.master.starts import unseen
@@ -116,6 +116,7 @@ def settle(problem: Problem) -> LongRun:
     last: list[Value] = []  # the leaks of each attempt
     if not settings.traced:
         _refuse_endless(problem)
+        problem = started_near_rest(problem)
 
     def attempt(limits: np.ndarray) -> LongRun:
         found = _attempt(problem, limits)
@@ -133,12 +134,14 @@ def settle(problem: Problem) -> LongRun:
     try:
         found = growth.grown(problem, attempt, first)
     except TooLarge as refusal:
+        hint = "If the counts settle far from their start, give initial= near there."
         if len(last) < 3 or last[-1].sum() < 0.01:
-            raise
+            is_far = first is not None and (problem.start.counts.min(1) < first[0]).any()
+            raise TooLarge(f"{refusal} {hint}" if is_far else str(refusal)) from None
         name = problem.species[last[-1].argmax() // 2]
         raise TooLarge(
             f"Probability keeps moving out along {name!r}, so there may be no stationary "
-            f"distribution. {refusal}"
+            f"distribution. {hint} {refusal}"
         ) from None
     if modes is not None:
         found = _with_far_basins(problem, found, modes)

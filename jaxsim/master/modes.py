@@ -10,6 +10,8 @@ from jaxsim.network.structure import Structure
 from jaxsim.ode.balance import Balance, is_stable, numbers_of
 from jaxsim.ode.steady import Search
 
+_FAR = 300  # molecules
+
 
 @functools.lru_cache(maxsize=64)
 def is_linear(structure: Structure) -> bool:
@@ -48,6 +50,27 @@ def stable_states(problem: Problem) -> np.ndarray | None:
                 [state.get(name, x) for name, x in zip(problem.species, mean, strict=True)]
             )
     return np.array(points).T / problem.process.unit if points else None
+
+
+def started_near_rest(problem: Problem) -> Problem:
+    """A linear network forgets the counts that decay, so they need not climb up from the start."""
+    process, start, free = problem.process, problem.start, np.isinf(problem.frame.ceiling)
+    is_open = free.any() and not (problem.settings.traced or problem.is_given.any())
+    if not (is_open and start.counts.shape[1] == 1 and is_linear(process.structure)):
+        return problem
+    probes = start.counts + np.column_stack([0.0 * free, np.eye(len(free))[:, free]])
+    drifts = process.drift(probes, problem.numbers, np.float64(0))[free]
+    slopes = drifts[:, 1:] - drifts[:, :1]
+    if not np.isfinite(drifts).all():
+        return problem
+    if np.linalg.eigvals(slopes).real.max() > -1e-9 * np.abs(slopes).max() - 1e-300:
+        return problem
+    shift = np.round(np.linalg.solve(slopes, -drifts[:, 0]))
+    if np.abs(shift).max() * process.unit < _FAR:
+        return problem
+    counts = start.counts.copy()
+    counts[free, 0] = np.maximum(counts[free, 0] + shift, 0)
+    return Problem(problem.network, problem.settings, lambda _: start._replace(counts=counts))
 
 
 def may_die_out(problem: Problem, points: np.ndarray) -> bool:

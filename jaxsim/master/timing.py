@@ -14,10 +14,9 @@ from jaxsim.network.functions import RANDOM
 from jaxsim.network.inputs import Input
 from jaxsim.network.intervals import reads
 from jaxsim.network.structure import Structure
-from jaxsim.network.switches import COMPARISONS
+from jaxsim.network.switches import COMPARISONS, JUMPING
 
 _USE_PATHS = "Use js.simulate or js.statistics."
-_JUMPING = COMPARISONS | {"floor", "ceil", "round", "trunc", "sign", "mod", "rem"}
 
 
 class Timing(NamedTuple):
@@ -142,7 +141,7 @@ def without_gradient(structure: Structure) -> set[str]:
     jumps = [
         node
         for node in structure.nodes(_laws(structure))
-        if isinstance(node, Call) and node.function in _JUMPING and not _is_switch(structure, node)
+        if isinstance(node, Call) and node.function in JUMPING and not _is_switch(structure, node)
         if TIME in structure.leaves(node)
     ]
     assigned = [

@@ -19,6 +19,7 @@ from jaxsim.methods.kinetics import Kinetics, is_valid
 from jaxsim.methods.method import Scratch, Stepping
 from jaxsim.methods.system import MAX_COUNT, NUMBERS, Position, System, for_each_entry
 from jaxsim.network.expression import Symbol
+from jaxsim.network.switches import COMPARISONS
 from jaxsim.results.status import Status
 
 RATES = Buffer("rates")  # the propensities at the start of the step
@@ -111,6 +112,8 @@ class Leaping(Stepping):
         care = np.append(starts[2::2] > starts[:-1:2], False) * 1.0
         structure = system.structure
         conditions = [system.passage, *(event.when for event in structure.events)]
+        laws = structure.nodes(law for step in structure.reactions for law in step.expressions())
+        conditions += [node for node in laws if getattr(node, "function", "") in COMPARISONS]
         extras = [step.delay for step in structure.reactions if step.delay is not None]
         extras += [mean for step in structure.reactions for _, mean in step.bursts]
         for formulas, level in ((extras, 1.0), (conditions, _CARE_FOR_CONDITIONS)):
@@ -262,8 +265,11 @@ def _complete(j: Scalar, stream: Stream) -> Stream:
 
 
 def _make_whole(species: Scalar, stream: Stream) -> Stream:
-    """Clears a scarce count of rounding errors, or of a fraction that it was given."""
+    """Clears a count of rounding errors, and a scarce one of a fraction that it was given."""
     count = NUMBERS[species]
+    whole = jnp.round(count)
+    is_noise = jnp.abs(count - whole) < jnp.minimum(1e-12 * whole, 1e-6)
+    NUMBERS[species] = jnp.where(is_noise, whole, count)
 
     def round_at_random(stream: Stream) -> Stream:
         stream, u = uniform(stream)

@@ -13,6 +13,7 @@ from jaxsim.lockstep import Buffer, Scalar, as_index, for_range
 from jaxsim.lockstep.random import Stream
 from jaxsim.methods.laws import SINCE, Laws, take_apart
 from jaxsim.methods.tables import Tables, tabulate
+from jaxsim.network.event_queue import SLOTS, EventQueue
 from jaxsim.network.expression import Expression
 from jaxsim.network.inputs import Input
 from jaxsim.network.intervals import Interval, reads
@@ -92,10 +93,15 @@ class System:
     passage: Expression | None  # a condition that ends a chain
     tabled: bool  # else unrolled into registers
     fractional: bool  # whether amounts may be
+    event_slots: int = SLOTS  # how often a delayed event may be pending at once
 
     @functools.cached_property
     def laws(self) -> Laws:
         return take_apart(self.structure, self.smooth, self.passage, not self.tabled)
+
+    @functools.cached_property
+    def queue(self) -> EventQueue:
+        return EventQueue(self.structure, self.event_slots)
 
     @functools.cached_property
     def tables(self) -> Tables:

@@ -17,6 +17,7 @@ from jaxsim.network.functions import Value, array_module
 from jaxsim.network.rates import Scope
 from jaxsim.network.structure import Structure
 from jaxsim.ode.equations import AfterEvents, Equations, Memory, Numbers
+from jaxsim.ode.regrowth import regrowing
 
 _FAULTS = "constant", "cut-off", "variance", "mean", "correlation", "even", "number"
 _PLACES = 2**26  # for each kind of fault
@@ -58,6 +59,13 @@ class Closed(Equations):
             index.get((min(i, j), max(i, j)), 1) for i in range(self.free) for j in range(self.free)
         ]
         self._pairs = np.array(pairs, int).reshape(self.free, self.free)
+
+    @functools.cached_property
+    def may_regrow(self) -> np.ndarray:
+        """Only means are watched: a step that suits them suits the other moments too."""
+        names = [self.structure.species[place] for place in self.frame.free]
+        found = regrowing(self.structure, names)
+        return np.array([name in found for name in names] + [False] * (self.size - self.free))
 
     def central(self, y: Value) -> Value:
         """Like `means` and `covariance`, this takes NumPy's arrays too, and leading axes."""

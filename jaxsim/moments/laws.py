@@ -15,12 +15,10 @@ from jaxsim.network.functions import Value, array_module
 from jaxsim.network.rates import Scope
 from jaxsim.network.reaction import MAX_ORDER, Step
 from jaxsim.network.structure import Structure
-from jaxsim.network.switches import COMPARISONS
+from jaxsim.network.switches import JUMPING
 from jaxsim.ode.polynomials import Polynomial, polynomial_law
 
 Law = Callable[[Value, int], Value]  # from the amounts of all species, and a reaction's number
-
-_JUMPING = COMPARISONS | {"floor", "ceil", "round", "trunc", "sign", "mod", "rem", "factorial"}
 
 
 def _vanishes(polynomial: Polynomial, species: int, count: int) -> bool:
@@ -33,7 +31,9 @@ def _vanishes(polynomial: Polynomial, species: int, count: int) -> bool:
 
 def jumps_with_counts(structure: Structure, step: Step) -> bool:
     return any(
-        isinstance(node, Call) and node.function in _JUMPING and structure.reads_counts(node)
+        isinstance(node, Call)
+        and node.function in {*JUMPING, "factorial"}
+        and structure.reads_counts(node)
         for node in structure.nodes(step.expressions())
     )
 

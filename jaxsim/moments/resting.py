@@ -19,7 +19,8 @@ from jaxsim.ode.equations import Numbers
 from jaxsim.ode.method import ODE
 from jaxsim.ode.status import OK, Ending
 
-_TIMES, _STEPS_A_DECADE = 10.0 ** np.arange(-12, 31), 5000
+_TIMES = 10.0 ** np.arange(-12, 31)
+_STEPS_A_DECADE = 5000, 100_000  # the most, for many equations and for few
 
 
 def settle(method: ODE, equations: Closed, start: Start) -> tuple[Value, Value, Ending]:
@@ -28,9 +29,8 @@ def settle(method: ODE, equations: Closed, start: Start) -> tuple[Value, Value, 
     Its derivatives are implicit. They are NaN if it is one of a continuum of steady states, since
     then the equations at rest do not say how it moves.
     """
-    job = Job(
-        dataclasses.replace(method, max_steps=min(method.max_steps, _STEPS_A_DECADE)), equations
-    )
+    most = int(np.clip(2e7 / max(equations.size, 1) ** 3, *_STEPS_A_DECADE))
+    job = Job(dataclasses.replace(method, max_steps=min(method.max_steps, most)), equations)
     fixed = jax.lax.stop_gradient(start) if is_traced(start) else start
     saved, last = rows.solve(job, fixed._replace(t0=np.float64(0)), _TIMES)
     return _ended(equations, method.rtol, start.numbers, saved[:, : equations.size], last.ending)
@@ -43,7 +43,7 @@ def _ended(equations: Closed, rtol: Value, numbers: Numbers, course: Value, endi
     rates = jnp.abs(equations.couplings(0.0, numbers.amounts + 1, numbers)[1:])
     slowest = jnp.min(rates, where=rates > 1e-14 * rates.max(initial=0.0), initial=jnp.inf)
     ys, times = course.T[1:], _TIMES[1:]
-    sizes = jnp.abs(ys) + jax.vmap(equations.scales)(ys, jax.lax.cummax(jnp.abs(ys)))
+    sizes = jnp.abs(ys) + jax.vmap(equations.scales)(ys, jnp.abs(ys))
     still = (jnp.abs(ys - course.T[:-1]) <= 100 * rtol * sizes).all(1) & (times * slowest >= 100)
     failure = jnp.where(ending.status == OK, RESTLESS, ending.status)
     ending = ending._replace(status=jnp.where(still.any(), OK, failure))

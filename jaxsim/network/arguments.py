@@ -118,20 +118,26 @@ def make_grid(
     sweep: Mapping[str, Any] | None,
     per_chain: Mapping[str, Any] | None = None,
     n: int = 1,
+    labels: Collection[str] = (),
+    counts: Mapping[str, Value] | None = None,
 ) -> Grid:
-    axes, own = _columns(network, sweep, "sweep"), _columns(network, per_chain, "per_chain")
-    if not axes and not own:
+    """The axes in `labels` set nothing. `counts` are (points or 1, chains or 1), and come first."""
+    sweep, own = named(sweep, "sweep"), _columns(network, per_chain, "per_chain")
+    active = _columns(network, {x: sweep[x] for x in sweep if x not in labels}, "sweep")
+    axes = {**sweep, **active}
+    if not (axes or own or counts):
         return Grid({}, _one_row(network.values), _one_row(network.amounts))
     for name, column in own.items():
-        if name in axes:
+        if name in active:
             raise ModelError(f"{name!r} is in both sweep= and per_chain=.")
         if len(column) != n:
             raise ModelError(f"per_chain has {len(column)} values of {name!r}, but n is {n}.")
-    xp = jax.numpy if is_traced(network, axes, own) else np
+    xp = jax.numpy if is_traced(network, axes, own, counts) else np
     points = math.prod(map(len, axes.values()))
     meshes = xp.meshgrid(*axes.values(), indexing="ij") if axes else ()
     varied = {name: mesh.reshape(points, 1) for name, mesh in zip(axes, meshes, strict=True)}
-    varied |= {name: column[None] for name, column in own.items()}
+    varied = {name: varied[name] for name in active}
+    varied |= {name: column[None] for name, column in own.items()} | dict(counts or {})
     varied |= network.starting_values(varied)
 
     def table(names: tuple[str, ...], defaults: Value) -> Value:

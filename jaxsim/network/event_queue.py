@@ -2,7 +2,7 @@
 
 A driver keeps the queue's state beside its own, and goes round:
 
-    queue = EventQueue(structure, slots=8)
+    queue = EventQueue(structure)
     state = queue.start(scope)                       # at t0; then settle at t0
     due = queue.next_time(state, scope)              # holds until the next settle
     ... advance to `due`, or until queue.changed(state, scope) ...
@@ -28,6 +28,7 @@ from jaxsim.network.structure import Structure
 from jaxsim.network.switches import beyond, earliest, just_after, switch_times
 
 MAX_AT_ONCE = 1000
+SLOTS = 64
 OK, CASCADE, OVERFLOW, BAD_DELAY, BAD_PERIOD = range(5)
 Draw = Callable[..., tuple[Any, Value]]  # draw(rng, "binomial", trials, p) -> (rng, value)
 
@@ -101,7 +102,7 @@ class EventQueue:
     `every` counts its periods from time 0, or, once its period has changed, from its last firing.
     """
 
-    def __init__(self, structure: Structure, slots: int = 8) -> None:
+    def __init__(self, structure: Structure, slots: int = SLOTS) -> None:
         self.structure, self.events, self.slots = structure, structure.events, slots
         self.targets = tuple(dict.fromkeys(name for each in self.events for name, _ in each.set))
         self.triggers = tuple(event.when for event in self.events if event.when is not None)
@@ -110,7 +111,8 @@ class EventQueue:
     def _empty(self, event: Event) -> Pending:
         # With no delay, it queues up only if other events trigger it again before its turn.
         again = event.when is not None and event.persistent and len(self.events) > 1
-        size = self.slots if event.delay is not None else max(2, self.slots // 4) if again else 1
+        turns = self.slots // 4 if self.slots > SLOTS else 2
+        size = self.slots if event.delay is not None else turns if again else 1
         kept = event.set if event.values_at_trigger else ()
         return Pending(jnp.full(size, jnp.inf), tuple(jnp.zeros(size) for _ in kept))
 
@@ -286,7 +288,8 @@ class EventQueue:
         return {
             CASCADE: f"over {MAX_AT_ONCE:,} events ran at one instant, and {label} was due again. "
             "Events are setting each other off without end.",
-            OVERFLOW: f"{label} was triggered with no room left for it to wait in.",
+            OVERFLOW: f"{label} was triggered with no room left for it to wait in. If it should "
+            "run only while its condition holds, give it persistent=False.",
             BAD_DELAY: f"the delay of {label} is negative or NaN.",
             BAD_PERIOD: f"the period of {label} is not positive.",
         }[status]

@@ -17,7 +17,14 @@ from jaxsim.network.events import Event, Formula
 from jaxsim.network.expression import show
 from jaxsim.network.functions import Value, array_module, as_number, evaluate
 from jaxsim.network.inputs import as_floats, is_traced
-from jaxsim.network.overrides import check_name, named, overridden, refuse_keywords, with_entries
+from jaxsim.network.overrides import (
+    check_name,
+    named,
+    overridden,
+    refuse_frozen,
+    refuse_keywords,
+    with_entries,
+)
 from jaxsim.network.rates import Scope
 from jaxsim.network.reaction import Reaction, Step, parse_reactions
 from jaxsim.network.structure import Definitions, Structure, bind_events, in_dependency_order
@@ -130,6 +137,8 @@ class Network:
         if events is not None:
             structure = dataclasses.replace(structure, events=bind_events(events, structure))
         given, assigned, extras = overridden(structure, self.assigned, self.extras, params, initial)
+        written = [name for name, x in named(params, "params").items() if isinstance(x, str)]
+        refuse_frozen(structure, assigned, extras, written, events is not None)
         order = self.assigned
         if assigned != dict(order):
             everything = in_dependency_order(

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxsim.errors import ModelError, suggest
-from jaxsim.network.expression import Expression, Symbol, show
+from jaxsim.network.expression import TIME, Expression, Symbol, show
 from jaxsim.network.functions import Value
 from jaxsim.network.inputs import Input, as_floats, is_traced
 from jaxsim.network.parser import parse
@@ -99,6 +99,32 @@ def overridden(
                 given[name] = _as_scalar(name, value)
     _check_extras(extras, structure)
     return given, assigned, extras
+
+
+def refuse_frozen(
+    structure: Structure,
+    formulas: Mapping[str, Expression],
+    extras: Mapping[str, Any],
+    written: Sequence[str],
+    has_new_events: bool,
+) -> None:
+    """A parameter's formula is worked out once, so it must not seem to follow what changes.
+
+    A model file may well mean the first value, so more is asked of formulas just `written`.
+    """
+    inputs = [Symbol(name) for name, x in extras.items() if isinstance(x, Input)]
+    if not (formulas and (inputs or written or has_new_events)):
+        return
+    changing = structure.changing_params
+    in_vain = [Symbol(name) for name in changing if not _is_read(name, structure)]
+    for name in sorted(formulas.keys() & structure.param_index.keys() - set(changing)):
+        moving = [*in_vain, TIME] if name in written else in_vain * has_new_events
+        for source in structure.leaves(formulas[name]) & {*inputs, *moving}:
+            raise ModelError(
+                f"The value of {name!r} is worked out once, at the start, so it cannot follow "
+                f"{show(source)!r}. Move it from params= to observables={{{name!r}: "
+                f"{show(formulas[name])!r}}}, or give it a number or an input of its own."
+            )
 
 
 def _as_formula(name: str, value: str | Expression, structure: Structure) -> Expression:

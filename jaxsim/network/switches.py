@@ -10,6 +10,8 @@ from jaxsim.network.functions import Value, array_module
 from jaxsim.network.structure import Structure
 
 COMPARISONS = frozenset({"lt", "le", "gt", "ge", "eq", "ne"})
+STAIRS = frozenset({"floor", "ceil", "trunc", "round", "sign"})
+JUMPING = COMPARISONS | STAIRS | {"mod", "rem"}
 _ROUNDING = 8 * 2.0**-52
 
 

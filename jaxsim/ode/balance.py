@@ -15,6 +15,10 @@ from jaxsim.network.network import Network
 from jaxsim.ode.equations import Equations, Numbers, numbers_of
 
 
+class _Steep(Equations):
+    steepest = 1e8  # growth as a root of X makes X = 0 unstable
+
+
 def _refuse_unsteady(network: Network, equations: Equations) -> None:
     if is_traced(network):
         raise ModelError("Steady states are searched for eagerly, not under jit, vmap or grad.")
@@ -80,7 +84,7 @@ class Balance:
     def __init__(self, network: Network) -> None:
         import scipy.linalg
 
-        self.equations = equations = Equations.of(check_network(network).structure)
+        self.equations = equations = _Steep.of(check_network(network).structure)
         _refuse_unsteady(network, equations)
         self.signed = np.array([name in network.structure.param_index for name in equations.names])
         directions = _directions(network, equations)

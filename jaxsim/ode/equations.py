@@ -12,13 +12,24 @@ import numpy as np
 
 from jaxsim.errors import ModelError
 from jaxsim.network.event_queue import EventQueue, State
-from jaxsim.network.expression import ONE, ZERO, Call, Expression, Number, Symbol, call, rewrite
+from jaxsim.network.expression import (
+    ONE,
+    ZERO,
+    Call,
+    Expression,
+    Number,
+    Symbol,
+    call,
+    product,
+    rewrite,
+)
 from jaxsim.network.functions import Value, array_module
 from jaxsim.network.network import Network
 from jaxsim.network.rates import Scope
 from jaxsim.network.reaction import Step, as_expression
 from jaxsim.network.structure import Structure
 from jaxsim.ode import mass_action
+from jaxsim.ode.regrowth import regrowing
 
 _MOST_WRITTEN = 40  # more mass-action reactions than this are worked out as arrays
 
@@ -63,19 +74,24 @@ class _Overlay:
         return self.y[self.entries[index]] if index in self.entries else self.vector[index]
 
 
-def _smooth_at_zero(node: Expression) -> Expression:
-    """The same values, without the infinite slopes at 0 that would turn derivatives into NaN."""
+def _smooth_at_zero(node: Expression, steepest: float = 0.0) -> Expression:
+    """The same values, with `steepest` for infinite slopes at 0, which make derivatives NaN."""
     match node:
         case Call("sqrt", (base,)):
-            return call("where", base, call("sqrt", call("where", base, base, ONE)), ZERO)
+            root = call("sqrt", call("where", base, base, ONE))
+            return call("where", base, root, product(Number(steepest), base) if steepest else ZERO)
         case Call("pow", (_, Number(power))) if power.is_integer():
             return node
         case Call("pow", (base, power)):
-            edge = call("where", call("eq", power, ONE), base, call("not", power))
+            edge = call("not", power)
+            if steepest:
+                is_root = call("and", call("gt", power, ZERO), call("lt", power, ONE))
+                edge = call("where", is_root, product(Number(steepest), base), edge)
+            edge = call("where", call("eq", power, ONE), base, edge)
             edge = call("where", call("lt", power, ZERO), Number(np.inf), edge)
             return call("where", base, call("pow", call("where", base, base, ONE), power), edge)
         case Call("hill" | "repress" as name, (x, half, power)):
-            raised = _smooth_at_zero(call("pow", call("div", x, half), power))
+            raised = _smooth_at_zero(call("pow", call("div", x, half), power), steepest)
             return call(name, raised, ONE, ONE)
     return node
 
@@ -93,6 +109,7 @@ class Equations:
     """
 
     has_pattern = True  # whether it is known which entries of the Jacobian are 0
+    steepest = 0.0  # the slope of a root at 0
 
     def __init__(self, structure: Structure) -> None:
         self.structure = structure
@@ -113,7 +130,8 @@ class Equations:
         bulk = [(x, terms) for x, terms in zip(structure.reactions, plain, strict=True) if terms]
         self.bulk = mass_action.MassAction(bulk, structure, self.places) if bulk else None
 
-        smooth = functools.partial(rewrite, rule=_smooth_at_zero)
+        rule = functools.partial(_smooth_at_zero, steepest=self.steepest)
+        smooth = functools.partial(rewrite, rule=rule)
         rest = {i: step for i, step in enumerate(structure.reactions) if not plain[i]}
         self.steps = {index: step.map(smooth) for index, step in rest.items()}
         self.smoothed = dataclasses.replace(
@@ -130,7 +148,7 @@ class Equations:
     def of(cls, structure: Structure) -> "Equations":
         """The same object for equal structures, since compiled code is cached by it."""
         if cls not in structure.memo:
-            structure.memo[cls] = _equations(structure)
+            structure.memo[cls] = _equations(cls, structure)
         return structure.memo[cls]
 
     def refuse_delays(self) -> None:
@@ -151,6 +169,12 @@ class Equations:
             or any(type(order) is float and not order.is_integer() for order in orders)
             or any(_smooth_at_zero(node) is not node for node in nodes)
         )
+
+    @functools.cached_property
+    def may_regrow(self) -> np.ndarray:
+        """For each variable: see `regrowing`."""
+        found = regrowing(self.structure, self.names)
+        return np.array([name in found for name in self.names], bool)
 
     def variables(self, numbers: Numbers) -> Value:
         amounts = numbers.amounts[np.array(list(self._species), int)]
@@ -290,4 +314,4 @@ class Equations:
         return found[np.array([position[name] for name in names], int)]
 
 
-_equations = functools.lru_cache(maxsize=128)(Equations)
+_equations: Any = functools.lru_cache(maxsize=128)(lambda kind, structure: kind(structure))

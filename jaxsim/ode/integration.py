@@ -21,6 +21,7 @@ class Solution(NamedTuple):
     saved: Value  # (rows, names, times); NaN from where a row fails
     values: Value  # (rows, parameters) at the last time
     amounts: Value  # (rows, species) at the last time
+    touched: Value  # (rows, changing parameters): whether each has changed
     memory: dict[str, Value]  # the state of events, to hand back when going on
     failed: Value  # (rows,)
 
@@ -68,4 +69,5 @@ def integrate(
     if on_failure == "raise":
         words = functools.partial(explain, method, equations)
         saved, amounts = raising((saved, amounts), last.ending, words, None)
-    return Solution(saved, last.values, amounts, _by_name(last.memory), last.ending.status != OK)
+    failed = last.ending.status != OK
+    return Solution(saved, last.values, amounts, last.touched, _by_name(last.memory), failed)

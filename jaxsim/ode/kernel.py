@@ -79,7 +79,8 @@ class _Program(lockstep.Program):
             (numbers, t0, *_), y = start, jnp.zeros(self.job.equations.size)
             ending = Ending(np.int32(0), np.int32(0), t0, y, y)
             row = self.job.equations.report(self.job.names, t0, y, numbers)
-            return row, Last(*numbers[:2], self.job.blank_memory(numbers, t0), ending)
+            touched = np.zeros(len(self.job.equations.structure.changing_params), bool)
+            return row, Last(*numbers[:2], touched, self.job.blank_memory(numbers, t0), ending)
 
         start = self._given(self.own.example(), self.shared.example())[0]
         row, last = jax.eval_shape(shapes, start)

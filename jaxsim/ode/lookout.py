@@ -1,5 +1,6 @@
 """What a step must not pass over: triggers that turn, formulas that jump, and narrow pulses."""
 
+import collections
 import math
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
@@ -13,22 +14,27 @@ from jaxsim.network.functions import Value
 from jaxsim.network.inputs import Interpolated
 from jaxsim.network.intervals import Interval, enclose, reads
 from jaxsim.network.rates import Scope
-from jaxsim.network.switches import COMPARISONS, switch_times
+from jaxsim.network.switches import COMPARISONS, STAIRS, switch_times
 from jaxsim.ode.equations import Equations, Numbers
 
-_STAIRS = frozenset({"floor", "ceil", "trunc", "round", "sign"})
 _LINEAR = frozenset({"neg", "time"})
+_TURNING = STAIRS | {"mod", "rem", "abs", "sin", "cos", "pow"}
 _PIECES = 4
 
 Rates = Callable[[Value, Value, Numbers], Value]
 
 
+def _gap(comparison: Call) -> Expression:
+    left, right = comparison.arguments
+    return call("add", left, call("neg", right))
+
+
 def _switch(node: Expression) -> tuple[Expression, Expression] | None:
     """For a formula that jumps: what tells its branch, and the smooth quantity that decides it."""
     match node:
-        case Call(name, (left, right)) if name in COMPARISONS:
-            return node, call("add", left, call("neg", right))
-        case Call(name, (inner,)) if name in _STAIRS:
+        case Call(name, _) if name in COMPARISONS:
+            return node, _gap(node)
+        case Call(name, (inner,)) if name in STAIRS:
             return node, inner
         case Call("mod" | "rem" as name, operands):
             ratio = call("div", *operands)
@@ -67,6 +73,9 @@ class Lookout:
         self.switches = switches
         nodes = dict.fromkeys(structure.nodes([*self.triggers, *equations.formulas]))
         self._timed = [node for node in nodes if self._may_pulse(node)]
+        in_rates = dict.fromkeys(structure.nodes(equations.formulas))
+        self._swept = [node for node in in_rates if self._may_pulse_on_the_way(node)]
+        self._windows = self._thresholds(in_rates)
 
     def _moves(self, formula: Expression) -> bool:
         leaves = self.equations.structure.leaves(formula)
@@ -110,6 +119,31 @@ class Lookout:
             node.function not in ("add", "mul") and bool(leaves & self._ramps)
         )
 
+    def _may_pulse_on_the_way(self, node: Expression) -> bool:
+        """As the variables move steadily, which lets the steps grow without limit."""
+        if not (isinstance(node, Call) and node.function in (*COMPARISONS, "exp")):
+            return False
+        parts = self.equations.structure.nodes([node])
+        return any(isinstance(x, Call) and x.function in _TURNING and self._moves(x) for x in parts)
+
+    def _thresholds(self, nodes: Iterable[Expression]) -> list[tuple[Expression, ...]]:
+        """The gaps of comparisons that read the same variables, and so may make a window."""
+        structure, alike = self.equations.structure, collections.defaultdict(list)
+        for node in nodes:
+            if isinstance(node, Call) and node.function in COMPARISONS and self._moves(node):
+                read = structure.names_read(node) & self.equations.places.keys()
+                alike[frozenset(read)].append(_gap(node))
+        return [tuple(gaps) for gaps in alike.values() if len(gaps) > 1]
+
+    def passes_window(self, before: Scope, after: Scope) -> Value:
+        """Whether a step passes two thresholds of the same variables, at different moments."""
+        passes = jnp.asarray(False)
+        for gaps in self._windows:
+            first, last = (jnp.array([*map(x.number, gaps)], float) for x in (before, after))
+            turns, share = jnp.sign(first) * jnp.sign(last) < 0, first / (first - last)
+            passes |= jnp.where(turns, share, 0.0).max() > jnp.where(turns, share, 1.0).min() + 1e-6
+        return passes
+
     def next_stop(self, scope: Scope, inputs: Iterable[Any]) -> Value:
         """The next time that bare `t` is compared with, or at which an input has a corner."""
         known = [jnp.array([math.inf, *map(scope.number, self._stops)])]
@@ -132,17 +166,22 @@ class Lookout:
         hidden = [(s, i) for i, s in steps if s.law is None and s.constant is None]
         return [*map(scope.number, self._timed), *(scope.flux(*pair) for pair in hidden)]
 
-    def hides_pulse(self, scope_at: Callable[[Value], Scope], t0: Value, t1: Value) -> Value:
-        """Whether a formula in time goes well outside its values at the two ends.
+    def hides_pulse(self, scope_at: Callable[[Value, Value], Scope], ends: tuple) -> Value:
+        """Whether a formula goes well outside its values at two (t, y), on a line between them.
 
         The stages of a step see any change between its ends, so what is left is near monotone.
         Interval bounds that are merely loose tighten as the step is cut up; a real pulse does not.
         """
+        (t0, y0), (t1, y1) = ends
 
         def courses(t: Value) -> list[Value]:
-            return [jnp.float64(value) for value in self._courses(scope_at(t))]
+            found = self._courses(scope_at(t, y0))
+            if self._swept:
+                share = (t - t0) / jnp.maximum(t1 - t0, 1e-300)
+                found += map(scope_at(t, y0 + (y1 - y0) * share).number, self._swept)
+            return [jnp.float64(value) for value in found]
 
-        if not (self._timed or self.equations.opaque):
+        if not (self._timed or self._swept or self.equations.opaque):
             return jnp.asarray(False)
         timed = np.flatnonzero([bool(sources) for sources in reads(courses, t0)])
         if not timed.size:

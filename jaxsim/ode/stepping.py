@@ -21,6 +21,7 @@ from jaxsim.ode.sensitivity import error_with_tangents, worst
 from jaxsim.ode.status import IMPOSSIBLE, OK, STALLED, TOO_MANY_STEPS
 
 _EPS = 2.0**-52
+_UNDERFLOW = 1e-280
 _MOST_STRAIN = 20
 _MANY_VARIABLES, _MOST_DENSE = 40, 1000
 
@@ -88,6 +89,14 @@ class Stepper:
         """The absolute tolerance of each variable."""
         if self.method.atol is not None:
             return jnp.full_like(sizes, self.method.atol)
+        floors, may_regrow = self._usual_floors(now, sizes), self.algebra.equations.may_regrow
+        if not may_regrow.any():
+            return floors
+        is_low = may_regrow & (now.y > 0) & (sizes < 1e-3 * now.peaks)
+        relative = 100 * self.method.rtol * sizes + _UNDERFLOW
+        return jnp.where(is_low & (relative < floors), relative, floors)
+
+    def _usual_floors(self, now: Progress, sizes: Value) -> Value:
         if (scales := self.algebra.scales(sizes, now.peaks)) is not None:
             return self.method.rtol * scales
         # A variable that starts at 0 has no size to go by, and may hold only rounding noise. So the
@@ -129,11 +138,12 @@ class Stepper:
         """Whether a step may have passed over something that its stages did not see."""
         ends = (leg.inside(now.t), now.y), (leg.inside(t1), y1)
         ends, numbers = stop_gradient((ends, leg.numbers))
-        (start, y), (end, _) = ends
+        (start, _), (end, _) = ends
         extras = {name: x(start) if type(x) is Steps else x for name, x in numbers.extras.items()}
         level = numbers._replace(extras=extras)  # no step passes a change of Steps
-        scope = self.algebra.equations.scope
-        pulse = self.lookout.hides_pulse(lambda t: scope(t, y, level), start, end)
+        scope = functools.partial(self.algebra.equations.scope, numbers=level)
+        pulse = self.lookout.hides_pulse(scope, ends)
+        pulse |= self.lookout.passes_window(*(scope(*each) for each in ends))
         grazes = self.lookout.may_graze(ends, numbers, self.algebra.rates)
         return (pulse | grazes) & (end - start > 1e-10 * self.span)
 

@@ -13,7 +13,7 @@ from jaxsim.network.description import counted
 from jaxsim.network.functions import Value, array_module
 from jaxsim.network.inputs import Input, is_traced
 from jaxsim.results.final import Final
-from jaxsim.results.result import Origin, Sampled, checked_sizes, rank_of, record, static
+from jaxsim.results.result import Origin, Sampled, checked_sizes, free_name, rank_of, record, static
 
 if TYPE_CHECKING:
     import xarray
@@ -75,6 +75,7 @@ class Ensemble(Sampled):
         axes = {axis: place for place, axis in enumerate(self.sweep)}
         for axis, values in varied.items():
             varied[axis] = values.reshape(-1, *[1] * (len(axes) - axes.get(axis, len(axes)) + 1))
+        varied |= {name: x[..., None] for name, x in self.final.first_counts.items()}
         value = (varied | network.starting_values(varied)).get(name, network.params[name])
         if isinstance(value, Input):
             value = value(self.times)
@@ -147,8 +148,14 @@ class Ensemble(Sampled):
 
     def to_xarray(self) -> "xarray.Dataset":
         """One variable a name, over (*sweep, chain, time). Values never reached are NaN."""
+        self._refuse_batched()
         variables = {name: self._with_gaps(name) for name in self.names}
-        return self._dataset(variables, chain=self.first_chain + np.arange(self.n), time=self.times)
+        chains = self.first_chain + np.arange(self.n)
+        dataset = self._dataset(variables, chain=chains, time=self.times)
+        axis = list(dataset.coords)[len(self.sweep)]
+        for name, values in self.per_chain.items():
+            dataset.coords[free_name(name, dataset.variables)] = axis, np.asarray(values)
+        return dataset
 
     def without_bulk(self) -> "Ensemble":
         return dataclasses.replace(self, counts=self.counts[..., :0], reals=self.reals[..., :0])

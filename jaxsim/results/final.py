@@ -30,6 +30,18 @@ class Final:
         """The number of chains at each point of the sweep."""
         return np.shape(self.amounts)[-2]
 
+    @property
+    def touched(self) -> Value:
+        """Whether each entry of `changed` has been changed. If that is not on record, it has."""
+        return self.memory.get("touched", np.ones(np.shape(self.changed), bool))
+
+    @property
+    def first_counts(self) -> dict[str, Value]:
+        """Those at the very first start, if the formula of a parameter reads any."""
+        counts = self.memory.get("first counts")
+        names = () if counts is None else self.species
+        return {name: counts[..., place] for place, name in enumerate(names)}  # type: ignore[index]
+
     def __getitem__(self, name: str) -> Value:
         for names, values in ((self.species, self.amounts), (self.changing, self.changed)):
             if name in names:

@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import html
 import math
+import warnings
 from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -12,10 +13,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxsim.errors import ModelError, SimulationError, abridge, suggest
-from jaxsim.network.expression import linear_terms
+from jaxsim.network.expression import Call, Symbol, linear_terms
 from jaxsim.network.functions import Value, array_module
 from jaxsim.network.inputs import is_traced
 from jaxsim.network.rates import Scope
+from jaxsim.network.switches import JUMPING
 from jaxsim.results import distribution_plots, plots
 from jaxsim.results.distribution import Distribution
 from jaxsim.results.result import Origin, Outcome, Result, record, static
@@ -86,16 +88,38 @@ class Moments(Result):
         """An observable at the means, its gradient, and its Hessian times the covariance."""
         structure, extras = self.network.structure, self.network.extras
 
-        def at(means: Value, values: Value, t: Value) -> tuple[Value, Value, Value]:
+        jumps = [
+            node
+            for node in structure.nodes([Symbol(name)])
+            if isinstance(node, Call) and node.function in JUMPING and structure.reads_counts(node)
+        ]
+
+        def at(means: Value, covariance: Value, values: Value, t: Value) -> tuple[Value, ...]:
             def read(amounts: Value) -> Value:
                 return jnp.float64(Scope(structure, amounts, values, extras, t)[name])
 
-            return read(means), jax.grad(read)(means), jax.hessian(read)(means)
+            def branches(amounts: Value) -> Value:
+                return jnp.array([*map(Scope(structure, amounts, values, extras, t).number, jumps)])
+
+            # Each species in turn goes a few standard deviations out, and takes the others along.
+            moves = 4 * covariance / jnp.sqrt(jnp.diag(covariance)[:, None] + 1e-300)
+            around = jax.vmap(branches)(means + jnp.vstack([moves, -moves]))
+            is_near = (around != branches(means)).any()
+            return read(means), jax.grad(read)(means), jax.hessian(read)(means), is_near
 
         t = np.float64(0) if self.times is None else self.times
-        each = jnp.vectorize(at, signature="(s),(p),()->(),(s),(s,s)")
-        found = each(self.means, self.values, t)
-        value, slope, curvature = found if is_traced(found) else map(np.asarray, found)
+        each = jnp.vectorize(at, signature="(s),(s,s),(p),()->(),(s),(s,s),()")
+        found = each(self.means, self.covariance, self.values, t)
+        value, slope, curvature, is_near = found if is_traced(found) else map(np.asarray, found)
+        if not is_traced(is_near) and (is_near & ~self.failed).any():
+            warnings.warn(
+                f"{name!r} jumps within the spread of the counts, and there a closure cannot tell "
+                "its moments, so they are NaN. Use closure='maxent' or js.master.",
+                RuntimeWarning,
+                stacklevel=3,
+            )
+        unknown = array_module(is_near).where(is_near, np.nan, 0.0)
+        value, slope = value + unknown, slope + unknown[..., None]
         return value, slope, curvature @ self.covariance
 
     def mean(self, name: str) -> Value:

@@ -85,11 +85,13 @@ class FirstPassage(Outcome):
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         """The probability of having arrived, against time."""
+        self._refuse_batched()
         times = np.linspace(self.origin.t0, self.t_max, 400)
         return plots.arrivals(self, times, self.cdf(times), ax)
 
     def to_xarray(self) -> "xarray.Dataset":
         """The times of arrival and the counts, over (*sweep, chain)."""
+        self._refuse_batched()
         species = {name: self.state[name] for name in self.state.species}
         variables = {free_name("passage_time", species): self.times} | species
         return self._dataset(variables, chain=self.first_chain + np.arange(self.n))

@@ -134,10 +134,18 @@ class Outcome(abc.ABC):
         """Undoes `without_bulk`, given the dataset's variables in order."""
         return self
 
+    def _refuse_batched(self) -> None:
+        if np.ndim(self.origin.t0):
+            raise ModelError(
+                "This holds several results, as jax.vmap or lax.scan stacks them. Take one with "
+                "jax.tree.map(lambda x: x[0], result), or use sweep= to get labelled axes."
+            )
+
     def _dataset(self, variables: dict[str, Any], **axes: Any) -> "xarray.Dataset":
         """Variables whose axes are the sweep's, then as many of `axes` as they have."""
         import xarray
 
+        self._refuse_batched()
         coordinates: dict[str, Any] = {}
         for name, values in (*self.sweep.items(), *axes.items()):
             coordinates[free_name(name, {*variables, *coordinates})] = np.asarray(values)
@@ -181,12 +189,14 @@ class Result(Outcome):
 
     def std(self, name: str) -> Value:
         """The standard deviation."""
-        return self.var(name) ** 0.5
+        xp = array_module(variance := self.var(name))
+        # A 0 at one time, as at the start, must not spoil the gradient at the others.
+        return xp.where(variance == 0, 0.0, xp.where(variance == 0, 1.0, variance) ** 0.5)[()]
 
     def fano(self, name: str) -> Value:
         """Variance over mean; NaN where the mean is 0."""
-        with np.errstate(invalid="ignore", divide="ignore"):
-            return self.var(name) / self.mean(name)
+        xp = array_module(mean := self.mean(name))
+        return xp.where(mean == 0, np.nan, self.var(name) / xp.where(mean == 0, 1.0, mean))[()]
 
     @abc.abstractmethod
     def quantile(self, name: str, q: Any) -> Value:
@@ -198,12 +208,14 @@ class Result(Outcome):
 
     def plot(self, names: str | Iterable[str] | None = None, ax: "Axes | None" = None) -> "Axes":
         """Means with a band: against time or, at the last time, against a sweep's last axis."""
+        self._refuse_batched()
         return plots.course(self, plots.chosen(self.names, names), ax)
 
     def plot_histogram(
         self, names: str | Iterable[str] | None = None, time: float | None = None, ax: Any = None
     ) -> "Axes":
         """The distribution at the saved time nearest to `time`, by default the last."""
+        self._refuse_batched()
         return plots.histogram(self, plots.chosen(self.names, names), time, ax)
 
     def band(self, name: str) -> tuple[Value, Value, str]:

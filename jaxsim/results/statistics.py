@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     import xarray
 
 MOST_PAIRED = 48  # names whose covariances are kept
+_FEW_BINS = 20
 
 
 def pairs(names: int) -> tuple[np.ndarray, ...]:
@@ -156,7 +157,22 @@ class Statistics(Sampled):
         known = (self.reached == self.n) & (tally.sum(-1) >= ranks[..., 0])
         if name not in self.network.species:  # an observable may have been cut off from below
             known &= ~cut
+            self._refuse_coarse(name, histogram)
         return xp.where(known, histogram.lows[0] + below, np.nan)
+
+    def _refuse_coarse(self, name: str, histogram: Histogram) -> None:
+        """Rounding leaves nothing of a small fraction."""
+        bins = histogram.lows[0] + np.arange(histogram.sizes[0])
+        if is_traced(self.powers) or name in self.network.structure.totals:
+            return
+        is_small = np.abs(bins)[np.reshape(histogram.tally, (-1, len(bins))).any(0)] < _FEW_BINS
+        is_uncut = histogram.tally.sum(-1) == self.n
+        is_rounded = np.abs(histogram.tally @ bins / self.n - self.mean(name)) > 1e-9
+        if is_small.all() and (is_rounded & is_uncut).any():
+            raise ModelError(
+                f"A histogram rounds {name!r} to whole numbers, which is too coarse for its "
+                f"quantiles. Use js.simulate, or an observable such as '1000*{name}'."
+            )
 
     def band(self, name: str) -> tuple[Value, Value, str]:
         mean, std = self.mean(name), self.std(name)

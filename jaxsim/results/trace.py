@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from jaxsim.errors import ModelError, abridge, suggest
+from jaxsim.network import Interpolated, Network
+from jaxsim.network.expression import TIME, Symbol
 from jaxsim.results import plots
 from jaxsim.results.result import Origin, Outcome, checked_sizes, free_name, record, static
 
@@ -14,11 +16,18 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 
+def drifts(network: Network, name: str) -> bool:
+    """Whether a saved value changes between a chain's events."""
+    nodes = set(network.structure.nodes([Symbol(name)]))
+    ramps = (Symbol(own) for own, x in network.extras.items() if isinstance(x, Interpolated))
+    return not nodes.isdisjoint({TIME, *ramps})
+
+
 @record
 class Trace(Outcome):
     """Entry k is the state from `times[k]` on, after `network.reactions[reactions[k]]` fired.
 
-    `reactions` is -1 for the start, and for a change made by an event or the end of a delay.
+    `reactions` is -1 for the start, and for a change by an event, an input or the end of a delay.
     """
 
     times: np.ndarray
@@ -43,9 +52,17 @@ class Trace(Outcome):
             return (np.arange(len(self)) == len(self) - 1) * 1.0
         return np.diff(self.times, append=self.t_end) / (self.t_end - self.times[0])
 
+    def _lasting(self, name: str) -> np.ndarray:
+        if drifts(self.network, name):
+            raise ModelError(
+                f"{name!r} changes with time between events, so a trace cannot average it. "
+                "Save it at many times with js.simulate."
+            )
+        return self[name]
+
     def mean(self, name: str) -> float:
         """Over time."""
-        return self.weights @ self[name]
+        return self.weights @ self._lasting(name)
 
     def var(self, name: str) -> float:
         """Over time."""
@@ -57,7 +74,7 @@ class Trace(Outcome):
 
     def pmf(self, *names: str, size: int | Sequence[int] | None = None) -> np.ndarray:
         """The share of the time spent at the counts 0, 1, 2, ..., with one axis for each name."""
-        counts = np.round([self[name] for name in names]).astype(np.int64)
+        counts = np.round([self._lasting(name) for name in names]).astype(np.int64)
         if not names or counts.min() < 0:
             raise ModelError("A pmf is of one or more names whose values are never negative.")
         sizes = checked_sizes(names, (counts.max(1) + 1).tolist() if size is None else size)

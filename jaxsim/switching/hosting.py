@@ -52,7 +52,7 @@ def on_host(
     It warns of any `doubts` about that table. Under a transformation all this is called back.
     """
     names, engine = tuple(study.grid.axes), study.engine
-    fields = "network", "times", "t0", "key", "final", "drawn_from"
+    fields = "network", "times", "t0", "key", "final", "first_counts", "drawn_from"
     leaves = [getattr(study, field) for field in fields], study.grid[1:], study.swept.values
 
     def solve(leaves: Any) -> np.ndarray:

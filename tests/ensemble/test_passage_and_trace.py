@@ -88,3 +88,12 @@ def test_a_trace_has_limits():
         js.trace(js.models.birth_death(), 100.0, seed=0, max_events=50)
     with pytest.raises(js.ModelError, match="exact method"):
         js.trace(FORK, 1.0, seed=0, method=js.TauLeap())
+
+
+def test_a_trace_follows_steps_and_will_not_average_a_ramp():
+    inputs = {"u": js.Steps({0: 0, 75: 1}), "v": js.Interpolated([0, 100], [0, 1])}
+    net = js.Network("X -> 0 @ 1", inputs, observables={"stepped": "X + u", "ramp": "X + v"})
+    path = js.trace(net, 100.0, seed=0)
+    assert path.mean("stepped") == 0.25
+    with pytest.raises(js.ModelError, match="between events"):
+        path.mean("ramp")

@@ -144,3 +144,11 @@ def test_a_checkpoint_of_another_study_is_left_alone(tmp_path):
     with pytest.raises(js.ModelError, match="left as it is"):
         js.statistics(GENE, 1.0, **options)
     assert path.read_text() == "notes"
+
+
+def test_quantiles_of_a_fraction_are_refused_rather_than_rounded():
+    net = js.Network("0 <-> X @ 10, 1", observables={"share": "X/(10 + X)", "many": "X > 10"})
+    found = js.statistics(net, [5.0], n=500, seed=0, histogram=["share", "many"])
+    assert found.quantile("many", [0.1, 0.9]).ravel().tolist() == [0, 1]
+    with pytest.raises(js.ModelError, match="too coarse"):
+        found.quantile("share", 0.5)

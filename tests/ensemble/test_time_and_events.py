@@ -172,3 +172,11 @@ def test_going_on_with_other_events_runs_none_twice(before, after):
     run = js.simulate(changed, [2.0, 4.0], initial=final, seed=0, method=after)
     found = {name: run[name][2].tolist() for name in net.species}
     assert found == {"A": [1, 1], "B": [1, 11], "C": [1, 1], "D": [0, 1], "E": [1, 1]}
+
+
+@pytest.mark.slow
+def test_a_delayed_event_has_more_room_on_request():
+    net = js.Network("X -> 0 @ 0", events=js.Event(every=1, delay=70, set={"X": "X + 1"}))
+    with pytest.raises(js.SimulationError, match=r"t = 65.*max_pending="):
+        js.simulate(net, [100.0], seed=0)
+    assert js.simulate(net, [100.0], seed=0, max_pending=72)["X"].item() == 30

@@ -108,3 +108,12 @@ def test_a_failure_under_jit_has_the_same_message():
 def test_what_cannot_be_traced_says_so(call, message):
     with pytest.raises(js.ModelError, match=message):
         jax.jit(call)(3)
+
+
+def test_stacked_results_say_how_to_take_one():
+    run = js.simulate(js.models.birth_death(), 1.0, seed=0, per_chain={"k": [1.0, 2.0]})
+    stacked = jax.tree.map(lambda x: np.stack([x, x]), run)
+    for call in (stacked.to_pandas, stacked.plot):
+        with pytest.raises(js.ModelError, match="several results"):
+            call()
+    assert jax.tree.map(lambda x: x[0], stacked).to_xarray()["k"].values.tolist() == [1, 2]

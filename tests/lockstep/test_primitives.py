@@ -203,3 +203,9 @@ def test_another_primitive_is_named_and_runs_on_vmap():
         results = [apply(middle, x, engine="auto") for _ in range(2)]
     assert len(caught) == 1
     np.testing.assert_array_equal(results, [[2, 3]] * 2)
+
+
+def test_log2():
+    powers = np.arange(-1000.0, 1000.0)
+    np.testing.assert_allclose(apply(jnp.log2, 2**powers), powers, rtol=1e-15)
+    agree(jnp.log2, REALS, rtol=1e-14)

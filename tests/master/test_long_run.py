@@ -120,3 +120,8 @@ def test_a_passage_under_an_input_has_no_mean():
         _ = passage.mean
     with pytest.raises(js.ModelError, match="changes with time"):
         first_passage(net, "X >= t", [2.0])
+
+
+def test_a_linear_network_need_not_climb_from_its_start():
+    found = stationary(js.Network("0 <-> X @ 1e7, 1"))
+    np.testing.assert_allclose([found.mean("X"), found.var("X")], 1e7, rtol=1e-6)

@@ -139,3 +139,16 @@ def test_a_blow_up_is_an_error(method):
 def test_bad_options(make, message):
     with pytest.raises(js.ModelError, match=message):
         js.simulate(TELEGRAPH, 1.0, seed=0, method=make())
+
+
+def test_a_flow_ends_on_its_whole_total():
+    net = js.Network("A -> B @ 1", initial={"A": 5000})
+    passage = js.first_passage(net, "B >= 5000", 40.0, n=500, seed=0, method=js.Hybrid())
+    assert_mean(passage.times, np.sum(1 / np.arange(1, 5001)))
+
+
+def test_a_fractional_amount_can_be_divided():
+    halving = js.Event(at=1, set={"P": "binomial(P, 0.5)"})
+    net = js.Network("0 -> P @ 1000.5", initial={"P": 2000}, events=halving)
+    run = js.simulate(net, [1.0], n=4000, seed=0, method=js.Hybrid())
+    assert_moments(run["P"], 1500.25, 750)

@@ -148,3 +148,19 @@ def test_propagate_goes_on_from_each_revision():
     )
     expected = np.array([100, 50, 25]) * np.exp([-1, -1, -2])
     np.testing.assert_allclose([means[:, 0], covariances[:, 0, 0]], [expected] * 2, rtol=1e-7)
+
+
+def test_an_observable_is_unknown_only_where_it_jumps_within_the_spread():
+    net = js.Network("0 <-> M @ k, 1", {"k": 1}, observables={"some": "M > 0"})
+    found = js.moments.linear_noise(net, sweep={"k": [1, 100]})
+    with pytest.warns(RuntimeWarning, match="'some' jumps"):
+        np.testing.assert_array_equal(found.mean("some"), [np.nan, 1])
+
+
+def test_a_start_without_noise_spoils_no_later_gradient():
+    def spread(k):
+        found = js.moments.solve(js.models.birth_death(X=0), 2.0, params={"k": k})
+        return found.std("X")[-1] + found.fano("X")[-1]
+
+    share = 1 - np.exp(-2)
+    np.testing.assert_allclose(jax.grad(spread)(10.0), np.sqrt(share / 10) / 2, rtol=1e-5)

@@ -140,3 +140,17 @@ def test_any_line_is_read_or_refused(left, arrow, right, mark, rate):
         rates = network.propensities(np.ones(len(network.species)))
         assert rates.shape == network.stoichiometry.shape[1:]
         assert len(for_jumps(network).reactions) == len(rates)
+
+
+def test_a_formula_that_would_not_follow_what_it_reads_is_refused():
+    net = js.Network("0 -> X @ k", {"k": "2*dose", "dose": 1})
+    changes = (
+        {"params": {"dose": js.Steps({0: 1, 5: 0})}},
+        {"params": {"k": "2*t"}},
+        {"events": js.Event(at=5, set={"dose": 0})},
+    )
+    for change in changes:
+        with pytest.raises(js.ModelError, match=r"'k' is worked out once.*observables="):
+            net.replace(**change)
+    ramp = {"dose": js.Steps({0: 3, 5: 0}), "k": 1}
+    assert net.replace(params=ramp, initial={"X": "dose"}).initial == {"X": 3}

@@ -119,3 +119,9 @@ def test_the_lac_operon(data):
     assert_allclose([s["A"] for s in states], [5.897e-3, 3.759e-2, 0.2358], rtol=1e-3)
     assert [s.stable for s in states] == [True, False, True]
     assert_allclose(bifurcation(lac, "L_e", (0, 0.1)).folds, [0.028, 0.062], atol=1e-3)
+
+
+def test_growth_as_a_root_makes_zero_unstable():
+    net = js.Network("X -> 2 X ; 2*X^n\nX -> 0 @ 0.5", {"n": 0.75})
+    assert [(round(x["X"]), x.stable) for x in steady_states(net)] == [(0, False), (256, True)]
+    assert steady_states(net, params={"n": 2})[0].stable

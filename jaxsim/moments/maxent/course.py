@@ -78,8 +78,9 @@ class _Marcher:
     def _hides_pulse(self, run: _Run, start: Value, end: Value) -> Value:
         level = {name: x(start) if type(x) is Steps else x for name, x in self.extras.items()}
         mean, numbers = stop_gradient((self.support.counts @ run.ps[-1], (run.values, level)))
-        scope = functools.partial(self.process.scope, mean, Numbers(*numbers))
-        return self.lookout.hides_pulse(scope, start, end)
+        return self.lookout.hides_pulse(
+            lambda t, _: self.process.scope(mean, Numbers(*numbers), t), ((start, 0), (end, 0))
+        )
 
     def _implicit(self, run: _Run, t: Value, rates: Value) -> newton.Balance:
         last, count = run.ps[-1], jnp.clip(run.count, 1, 3)

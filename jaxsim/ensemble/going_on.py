@@ -1,0 +1,86 @@
+"""The numbers of a run that goes on from a final state: what carries over, and what is new."""
+
+import math
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import numpy as np
+
+from jaxsim.errors import ModelError
+from jaxsim.network import Network
+from jaxsim.network.arguments import Grid, make_grid
+from jaxsim.network.functions import Value, array_module
+from jaxsim.network.inputs import as_floats, is_traced
+from jaxsim.results.final import Final
+
+
+def _rows(final: Final, array: Value) -> Value:
+    return array.reshape(math.prod(final.swept.shape), final.n, array.shape[-1])
+
+
+def first_grid(
+    network: Network,
+    final: Final,
+    params: Mapping[str, Any],
+    sweep: Mapping[str, Any],
+    per_chain: Mapping[str, Value],
+    n: int,
+) -> Grid:
+    """The numbers, as if nothing had happened since the very first start."""
+    if final.species != network.species:
+        raise ModelError("initial= is the final state of a network with other species.")
+    earlier = final.swept.axes
+    for name in {*sweep, *per_chain} & set(network.species):
+        new, old = (
+            as_floats(sweep.get(name, ()), f"The sweep values of {name!r}"),
+            earlier.get(name),
+        )
+        if old is None or not (is_traced(new, old) or np.array_equal(new, old)):
+            raise ModelError(
+                f"The counts come from initial=, so sweep= and per_chain= cannot set {name!r}. "
+                f"To change it on the way, use js.Event(at=..., set={{{name!r}: ...}})."
+            )
+    shape = tuple(map(np.size, (sweep or earlier).values()))
+    if final.swept.shape not in ((), shape) or final.n not in (1, n):
+        raise ModelError(
+            f"initial= holds {final.n} chains at {final.swept.shape or 1} sweep points, which "
+            f"cannot go on as {n} at {shape or 1}. Leave out n= and sweep= to keep them."
+        )
+    counts = {name: x.reshape(-1, final.n) for name, x in final.first_counts.items()}
+    labels = () if sweep else earlier.keys() & {*params, *per_chain}
+    return make_grid(network, sweep or earlier, per_chain, n, labels, counts)
+
+
+def carried(network: Network, final: Final, grid: Grid, overridden: Collection[str]) -> Grid:
+    """With the final counts, and the parameters that events have changed."""
+    values, index = grid.values, network.structure.param_index
+    xp, touched = array_module(values, final.changed), _rows(final, final.touched)
+    for place, name in enumerate(final.changing):
+        if name in index and name not in overridden and name not in network.extras:
+            is_it = (np.arange(len(index)) == index[name]) & touched[..., [place]]
+            values = xp.where(is_it, _rows(final, final.changed)[..., [place]], values)
+    return Grid(grid.axes, values, _rows(final, final.amounts))
+
+
+def counts_behind_params(network: Network, grid: Grid, n: int) -> Value:
+    """The starting counts as (*sweep, n, species), if the formula of a parameter reads any."""
+    structure = network.structure
+    formulas = (formula for name, formula in network.assigned if name in structure.param_index)
+    if not structure.reads_counts(*formulas):
+        return None
+    rows = math.prod(grid.shape), n, len(network.species)
+    return array_module(grid.amounts).broadcast_to(grid.amounts, rows).reshape(*grid.shape, n, -1)
+
+
+def remembered(
+    network: Network, earlier: Final | None, first_counts: Value, memory: Mapping[str, Value]
+) -> dict[str, Value]:
+    """The entries of `Final.memory` that a run's solver cannot know by itself."""
+    found = {} if first_counts is None else {"first counts": first_counts}
+    if "touched" in memory:
+        touched, changing = memory["touched"] != 0, np.array(network.structure.changing_params)
+        for place, name in enumerate(earlier.changing if earlier else ()):
+            assert earlier is not None
+            touched = touched | ((changing == name) & earlier.touched[..., [place]])
+        found["touched"] = touched
+    return found

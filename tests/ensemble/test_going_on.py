@@ -1,0 +1,68 @@
+"""Which numbers a run takes from the final state that it starts in, and which from its own call."""
+
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+from expectations import assert_poisson
+from numpy.testing import assert_allclose
+
+import jaxsim as js
+
+SOURCE = js.Network("0 -> X @ k", {"k": 1.0})
+BOTH = pytest.mark.parametrize("method", [js.Direct(), js.ODE()], ids=str)
+
+
+def assert_made(run, means):
+    for made, mean in zip(run["X"][..., -1].reshape(len(means), -1), means, strict=True):
+        assert_allclose(made, mean) if isinstance(run.method, js.ODE) else assert_poisson(
+            made, mean
+        )
+
+
+@BOTH
+def test_params_overrule_the_sweep_that_carries_over(method):
+    dosed = js.simulate(SOURCE, [1.0], n=500, seed=0, method=method, sweep={"k": [10, 100]})
+    washed = js.simulate(SOURCE, [2.0], method=method, initial=dosed.final, params={"k": 0})
+    assert_made(washed, [10, 100])
+    assert list(washed.sweep["k"]) == [10, 100]
+
+
+@BOTH
+def test_only_what_events_have_changed_carries_over(method):
+    net = SOURCE.replace(events=[js.Event(at=5, set={"k": 7}), js.Event(at=6, set={"k": 2})])
+
+    def run(end, **options):
+        return js.simulate(net, [end], n=500, seed=0, method=method, **options)
+
+    assert_made(run(2.0, initial=run(1.0, params={"k": 50}).final), [51])
+    set_back = run(7.0, params={"k": 2})  # to the value that it started from
+    assert_made(run(18.0, initial=run(8.0, initial=set_back.final).final), [2 * 17 + 7])
+
+
+def test_counts_cannot_be_swept_anew():
+    first = js.simulate(SOURCE, [1.0], seed=0, sweep={"X": [0, 100]})
+    again = js.simulate(SOURCE, [2.0], initial=first.final, sweep={"X": [0, 100]})
+    assert (again["X"] >= first["X"]).all()
+    with pytest.raises(js.ModelError, match="cannot set 'X'"):
+        js.simulate(SOURCE, [2.0], initial=first.final, sweep={"X": [5, 6]})
+
+
+def test_a_formula_keeps_the_first_counts_but_follows_new_parameters():
+    net = js.Network("0 -> X @ k\nA -> 0 @ 1", {"k": "c*A", "c": 1.0}, {"A": 1})
+    first = js.simulate(net, [1.0], method=js.ODE(), per_chain={"A": [10, 20]})
+    second = js.simulate(net, [2.0], method=js.ODE(), initial=first.final, params={"c": 3})
+    assert_allclose(second["k"][:, 0], [30, 60])
+
+    def go_on(final, end):
+        return js.simulate(net, end[None], method=js.ODE(), initial=final).final, None
+
+    final = jax.lax.scan(go_on, second.final, np.array([3.0, 4.0]))[0]
+    assert_allclose(final["X"], [60, 120])
+
+
+def test_a_state_saved_with_less_room_for_events_goes_on():
+    old = js.open(Path(__file__).parents[1] / "results" / "format1" / "pending_events.nc")
+    later = js.simulate(old.network, [7.0], initial=old.final)
+    assert (later["X"] == old["X"]).all() and (later["Y"] == 4).all()
