@@ -1,5 +1,6 @@
 """Tables of measurements: DataFrames, and delimited text as people save it."""
 
+import collections
 import csv
 import dataclasses
 import io
@@ -8,14 +9,21 @@ import numbers
 import os
 import re
 import unicodedata
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn, Self
 
 import numpy as np
 
-from jaxsim.errors import ModelError, suggest
-from jaxsim.formats.tables_numbers import MISSING, as_number, decimal_mark, is_ambiguous, tidy
+from jaxsim.errors import ModelError, abridge, suggest
+from jaxsim.formats.tables_numbers import (
+    MISSING,
+    as_number,
+    decimal_mark,
+    is_ambiguous,
+    tidy,
+    visible,
+)
 
 if TYPE_CHECKING:
     import pandas
@@ -74,8 +82,21 @@ class Table:
 
         values, wrong = self._parsed(column)
         codes, distinct = pandas.factorize(self.cells[column])
-        texts = np.array([*(tidy(str(cell)) for cell in distinct), ""])[codes]
+        texts = np.array([*(_text(cell) for cell in distinct), ""])[codes]
         return np.where(wrong, texts, np.where(np.isnan(values), "", (values + 0.0).astype(str)))
+
+    def refuse_lookalikes(self, column: Any, allowed: Collection[str] = ()) -> None:
+        """Such as 'AA' and 'Aa', which may be two things or one. `allowed` spellings are one."""
+        spellings: dict[str, set[str]] = collections.defaultdict(set)
+        for label, cell in set(zip(self.labels(column), self.cells[column], strict=True)):
+            spellings[label] |= {visible(cell)} if isinstance(cell, str) and label else set()
+        for alike in spellings.values():
+            if len(alike) > 1 and not alike <= set(allowed):
+                raise ModelError(
+                    f"{self.source}: the column {column!r} has {abridge(map(repr, sorted(alike)))}"
+                    ", which count as one label. If they are, spell them alike. If not, give them "
+                    "names that differ by more than case or zeros."
+                )
 
     def subset(self, kept: np.ndarray) -> Self:
         return dataclasses.replace(self, cells=self.cells[kept], spare=self.spare[kept])
@@ -97,13 +118,21 @@ class Table:
                     f"{self.source}: no row that where= keeps has {choice!r} in the column "
                     f"{column!r}. {suggest(choice, known)}"
                 )
-        return self.subset(np.isin(labels, spelled))
+        kept = self.subset(np.isin(labels, spelled))
+        if words := [choice for choice in choices if isinstance(choice, str)]:
+            kept.refuse_lookalikes(column, words)
+        return kept
+
+
+def _text(value: Any) -> str:
+    text = tidy(str(value))
+    return {"true": "1.0", "false": "0.0"}.get(text, text)
 
 
 def _label(value: Any) -> str:
     if isinstance(value, numbers.Real | np.bool_):
         return "" if value != value else str(float(value) + 0.0)
-    number = as_number(text := tidy(str(value)), ".")
+    number = as_number(text := _text(value), ".")
     return text if number is None else _label(number)
 
 
@@ -170,6 +199,16 @@ def _find_header(text: str, wanted: Sequence[Any]) -> tuple[str, int, list[str]]
     return max(candidates, key=merit, default=(",", 0, []))
 
 
+def _aligned(text: str, delimiter: str, first: int, header: list[str]) -> list[str]:
+    """NumPy puts a "#" before the header, and R gives the quoted names of its rows none."""
+    if delimiter == " " and header[0] == "#":
+        return header[1:]
+    below = next(itertools.islice(io.StringIO(text), first, None), "")
+    cells = next(_rows(below, delimiter, False), (0, []))[1]
+    has_names = below.startswith('"') and len(cells) == len(header) + 1 and cells[-1].strip()
+    return ["", *header] if has_names and not below.rstrip().endswith('"') else header
+
+
 def _body(text: str, delimiter: str, first: int, header: list[str], source: str) -> dict[int, list]:
     """The rows below the header by line, less blank ones, comments and repeats of the header."""
     body, width = {}, len(header)
@@ -205,6 +244,7 @@ def _from_file(path: Path, wanted: Sequence[Any], encoding: str) -> tuple["panda
         raise ModelError(f"{path} is empty, or is not text in {encoding}. {fix}")
     delimiter, first, header = _find_header(text, wanted)
     _located(header, wanted, str(path))
+    header = _aligned(text, delimiter, first, header)
     body = _body(text, delimiter, first, header, str(path))
     return pandas.DataFrame(list(body.values()), list(body), header, object), delimiter
 

@@ -13,11 +13,15 @@ _EITHER = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")  # 1,234 is about one, or ab
 _OTHER_MARK = {".": ",", ",": "."}
 
 
+def visible(cell: str) -> str:
+    """Without padding, invisible marks, or the apostrophe of a cell typed as text."""
+    seen = "".join(c for c in cell if unicodedata.category(c) != "Cf")
+    return unicodedata.normalize("NFC", " ".join(seen.split()).removeprefix("'").strip('"'))
+
+
 def tidy(cell: str) -> str:
-    """Without case, padding, invisible marks, or the apostrophe of a cell typed as text."""
-    visible = "".join(c for c in cell if unicodedata.category(c) != "Cf")
-    spaced = " ".join(visible.split()).removeprefix("'").strip('"')
-    return unicodedata.normalize("NFC", spaced).casefold().replace("\N{MINUS SIGN}", "-")
+    """`visible`, and without case."""
+    return visible(cell).casefold().replace("\N{MINUS SIGN}", "-")
 
 
 def as_number(text: str, decimal: str) -> float | None:

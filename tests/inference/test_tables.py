@@ -97,3 +97,21 @@ def test_what_pandas_writes_is_read_back(tmp_path_factory, signal, marks):
     frame = pd.DataFrame({"t": np.arange(len(signal)) + 0.5, "y": signal})
     frame.to_csv(path, sep=marks[0], decimal=marks[1])
     assert js.TimeCourse(path, "t", {"X": "y"}, js.Normal(1)).values[:, 0].tolist() == signal
+
+
+@pytest.mark.parametrize("text", ["# t X\n1 5\n2 7\n", '"t" "X"\n"1" 1 5\n"2" 2 7\n'])
+def test_the_layouts_of_numpy_and_r(tmp_path, text):
+    (path := tmp_path / "cells.txt").write_text(text)
+    cells = js.Snapshots(path, "t", "X")
+    assert (cells.times.tolist(), cells.values.ravel().tolist()) == ([1, 2], [5, 7])
+
+
+def test_labels_that_differ_only_in_case_are_never_merged_unasked(tmp_path):
+    table = pd.DataFrame({"t": [1, 2, 3], "X": [5, 6, 7], "type": ["AA", "Aa", "b"]})
+    with pytest.raises(js.ModelError, match="'AA', 'Aa'"):
+        js.Snapshots(table, "t", "X", where={"type": "AA"})
+    with pytest.raises(js.ModelError, match="'AA', 'Aa'"):
+        js.TimeCourse(table, "t", "X", replicates="type")
+    assert len(js.Snapshots(table, "t", "X", where={"type": ["AA", "Aa"]})) == 2
+    table.assign(ok=[True, False, True]).to_csv(path := tmp_path / "cells.csv")
+    assert len(js.Snapshots(path, "t", "X", where={"ok": True, "type": "B"})) == 1

@@ -77,6 +77,8 @@ class Measurements:
         for column in (*placing, *labels):
             for position in np.flatnonzero(found.labels(column) == "")[:1]:
                 found.refuse(position, column, "is missing, in a row with a measurement.")
+        for column in labels:
+            found.refuse_lookalikes(column)
 
         pairs = zip(measured.values(), self.noises, strict=True)
         self.values = np.stack([_measured(found, *pair) for pair in pairs], 1)
