@@ -114,15 +114,25 @@ def hybrid(scale):
 
 
 def langevin(scale):
+    """Each side has the longest step at which its means are within 1% of the rate equations'."""
     import numba
 
     n, euler = 100 * scale, numba.njit(by_hand.predators_by_euler, fastmath=True)
-    given = np.random.default_rng(0), HERDS.values, HERDS.amounts, 1e-3, np.zeros((n, 101, 2))
-    return Job(
-        lambda zero: js.simulate(HERDS, 5.0, n=n, seed=zero, method=js.Langevin(1e-3)),
-        "Numba",
-        seconds(lambda: euler(*given)),
-    )
+    exact = js.simulate(HERDS, 5.0, method=js.ODE())["Prey"][0]
+
+    def ours(dt, seed=0):
+        return js.simulate(HERDS, 5.0, n=n, seed=seed, method=js.Langevin(dt))
+
+    def theirs(dt):
+        euler(np.random.default_rng(0), HERDS.values, HERDS.amounts, dt, x := np.zeros((n, 101, 2)))
+        return {"Prey": x[..., 0]}
+
+    def longest(run):
+        steps = (0.05 / 2**k for k in range(12))
+        return next(dt for dt in steps if np.allclose(run(dt)["Prey"].mean(0), exact, 0.01))
+
+    dt = functools.cache(longest)
+    return Job(lambda zero: ours(dt(ours), zero), "Numba", seconds(lambda: theirs(dt(theirs))))
 
 
 def rate_equation_sweep(scale):
@@ -362,7 +372,7 @@ def posterior(scale):
         logs, others = np.log(found["km"]), np.log([GENE.params["k_on"], GENE.params["k_off"]])
         walk = lambda x: loss([*others, x]), logs.mean(), 2.4 * logs.std(), 3000
         draws, seconds = common.timed(lambda: by_hand.random_walk(*walk))
-        return seconds * found.ess.item() / effective_size(draws[None, :, None]).item()
+        return seconds * found.ess.item() / effective_size(draws[None]).item()
 
     return Job(
         lambda zero: js.posterior(GENE, cells, priors, seed=zero, steps=100 * scale),
