@@ -14,7 +14,7 @@ from jaxsim.methods.kinetics import Kinetics, is_valid
 from jaxsim.methods.method import Exact, Method
 from jaxsim.methods.system import System
 from jaxsim.network.event_queue import OVERFLOW
-from jaxsim.network.expression import Symbol, show_number
+from jaxsim.network.expression import show_number
 from jaxsim.results.status import Status
 
 _FIRST_LOOK = 1 / 256  # of max_firings
@@ -89,7 +89,7 @@ def explain(system: System, points: list[str], numbers: np.ndarray) -> NoReturn:
     worst = int(blame.argmax()) if rates.size else 0
     reaction = structure.reactions[worst % len(structure.reactions)] if rates.size else None
     laws = list(reaction.expressions()) if reaction else []
-    involved = {node.name for node in structure.nodes(laws) if isinstance(node, Symbol)}
+    involved = structure.names_read(*laws)
     involved |= set(dict(reaction.reactants)) if reaction else set()
     largest = max(counts, key=counts.__getitem__, default="")
     impossible = [name for name, x in counts.items() if not snapped(x, system.fractional)[1]]

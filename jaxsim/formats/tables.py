@@ -95,7 +95,7 @@ class Table:
                 raise ModelError(
                     f"{self.source}: the column {column!r} has {abridge(map(repr, sorted(alike)))}"
                     ", which count as one label. If they are, spell them alike. If not, give them "
-                    "names that differ by more than case or zeros."
+                    "names that differ by more than case, zeros or a full stop."
                 )
 
     def subset(self, kept: np.ndarray) -> Self:
@@ -125,15 +125,15 @@ class Table:
 
 
 def _text(value: Any) -> str:
-    text = tidy(str(value))
+    text = unicodedata.normalize("NFKC", tidy(str(value))).removesuffix(".")
     return {"true": "1.0", "false": "0.0"}.get(text, text)
 
 
 def _label(value: Any) -> str:
     if isinstance(value, numbers.Real | np.bool_):
         return "" if value != value else str(float(value) + 0.0)
-    number = as_number(text := _text(value), ".")
-    return text if number is None else _label(number)
+    number = as_number(tidy(str(value)), ".")
+    return _text(value) if number is None else _label(number)
 
 
 def _header_key(name: Any) -> str:

@@ -19,6 +19,7 @@ from jaxsim.master.links import Links, flow_matrix
 from jaxsim.master.stepping import allowance, loop
 from jaxsim.network.functions import Value
 from jaxsim.ode import factors
+from jaxsim.ode.host import on_host
 
 _WHOLE = 2**60  # a gap, in the units that positions within it are counted in
 _MOST_STEPS = 100_000
@@ -50,7 +51,7 @@ def _resolvent(links: Links, rates: Value, shifts: Value) -> Callable[[Value], V
         if links.is_tridiagonal:
             return tridiagonal.solved(line, way, b)
         solver = functools.partial(_sparse_solve, way)
-        return factors.on_host(solver, b, links.targets(), rates, shifts, b)
+        return on_host(solver, b, links.targets(), rates, shifts, b)
 
     def resolved(p: Value) -> Value:
         b = jnp.broadcast_to(p + 0j, (len(shifts), links.size))

@@ -13,7 +13,7 @@ from jaxsim.master.process import Process
 from jaxsim.master.space import Space
 from jaxsim.network.functions import Value, array_module
 from jaxsim.network.inputs import is_traced
-from jaxsim.ode.factors import on_host
+from jaxsim.ode.host import on_host
 from jaxsim.results.indexing import summed
 
 

@@ -18,7 +18,6 @@ from jaxsim.methods.firing import change_by, failing, fire, is_special
 from jaxsim.methods.kinetics import Kinetics, is_valid
 from jaxsim.methods.method import Scratch, Stepping
 from jaxsim.methods.system import MAX_COUNT, NUMBERS, Position, System, for_each_entry
-from jaxsim.network.expression import Symbol
 from jaxsim.network.switches import COMPARISONS
 from jaxsim.results.status import Status
 
@@ -117,9 +116,8 @@ class Leaping(Stepping):
         extras = [step.delay for step in structure.reactions if step.delay is not None]
         extras += [mean for step in structure.reactions for _, mean in step.bursts]
         for formulas, level in ((extras, 1.0), (conditions, _CARE_FOR_CONDITIONS)):
-            for node in structure.nodes(formula for formula in formulas if formula is not None):
-                if isinstance(node, Symbol) and node.name in structure.species_index:
-                    care[structure.species_index[node.name]] = level
+            for name in structure.names_read(*formulas) & structure.species_index.keys():
+                care[structure.species_index[name]] = level
         return {"largest_change": largest, CARE.name: care}
 
     def blank(self, system: System) -> Any:

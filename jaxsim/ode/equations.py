@@ -13,14 +13,6 @@ import numpy as np
 from jaxsim.errors import ModelError
 from jaxsim.network.event_queue import EventQueue, State
 from jaxsim.network.expression import (
-    ONE,
-    ZERO,
-    Call,
-    Expression,
-    Number,
-    Symbol,
-    call,
-    product,
     rewrite,
 )
 from jaxsim.network.functions import Value, array_module
@@ -30,6 +22,7 @@ from jaxsim.network.reaction import Step, as_expression
 from jaxsim.network.structure import Structure
 from jaxsim.ode import mass_action
 from jaxsim.ode.regrowth import regrowing
+from jaxsim.ode.smoothing import smooth_at_zero
 
 _MOST_WRITTEN = 40  # more mass-action reactions than this are worked out as arrays
 
@@ -74,28 +67,6 @@ class _Overlay:
         return self.y[self.entries[index]] if index in self.entries else self.vector[index]
 
 
-def _smooth_at_zero(node: Expression, steepest: float = 0.0) -> Expression:
-    """The same values, with `steepest` for infinite slopes at 0, which make derivatives NaN."""
-    match node:
-        case Call("sqrt", (base,)):
-            root = call("sqrt", call("where", base, base, ONE))
-            return call("where", base, root, product(Number(steepest), base) if steepest else ZERO)
-        case Call("pow", (_, Number(power))) if power.is_integer():
-            return node
-        case Call("pow", (base, power)):
-            edge = call("not", power)
-            if steepest:
-                is_root = call("and", call("gt", power, ZERO), call("lt", power, ONE))
-                edge = call("where", is_root, product(Number(steepest), base), edge)
-            edge = call("where", call("eq", power, ONE), base, edge)
-            edge = call("where", call("lt", power, ZERO), Number(np.inf), edge)
-            return call("where", base, call("pow", call("where", base, base, ONE), power), edge)
-        case Call("hill" | "repress" as name, (x, half, power)):
-            raised = _smooth_at_zero(call("pow", call("div", x, half), power), steepest)
-            return call(name, raised, ONE, ONE)
-    return node
-
-
 def _moved(step: Step) -> list[str]:
     sides = (*step.reactants, *step.products)
     numeric = all(type(count) is float for _, count in sides)
@@ -130,7 +101,7 @@ class Equations:
         bulk = [(x, terms) for x, terms in zip(structure.reactions, plain, strict=True) if terms]
         self.bulk = mass_action.MassAction(bulk, structure, self.places) if bulk else None
 
-        rule = functools.partial(_smooth_at_zero, steepest=self.steepest)
+        rule = functools.partial(smooth_at_zero, steepest=self.steepest)
         smooth = functools.partial(rewrite, rule=rule)
         rest = {i: step for i, step in enumerate(structure.reactions) if not plain[i]}
         self.steps = {index: step.map(smooth) for index, step in rest.items()}
@@ -167,7 +138,7 @@ class Equations:
         return (
             self.opaque
             or any(type(order) is float and not order.is_integer() for order in orders)
-            or any(_smooth_at_zero(node) is not node for node in nodes)
+            or any(smooth_at_zero(node) is not node for node in nodes)
         )
 
     @functools.cached_property
@@ -251,15 +222,11 @@ class Equations:
 
     def written_entries(self) -> tuple[np.ndarray, ...]:
         """The rows and columns in `written_jacobian` that may not be 0."""
-
-        def read(formulas: Any) -> set[str]:
-            nodes = self.structure.nodes(formulas)
-            return {node.name for node in nodes if isinstance(node, Symbol)}
-
-        links = [([name], read([rate])) for name, rate in self.structure.derivatives]
+        read = self.structure.names_read
+        links = [([name], read(rate)) for name, rate in self.structure.derivatives]
         for step in self.steps.values():
             known = step.law is not None or step.constant is not None
-            sources = read(step.expressions()) if known else set(self.names)
+            sources = read(*step.expressions()) if known else set(self.names)
             taken = {name for name, _ in step.reactants if step.constant is not None}
             links.append((_moved(step), sources | taken))
         entries = {

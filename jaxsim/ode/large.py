@@ -10,6 +10,7 @@ import numpy as np
 from jaxsim.network.functions import Value
 from jaxsim.ode import factors
 from jaxsim.ode.equations import Equations, Numbers
+from jaxsim.ode.host import on_host
 from jaxsim.ode.linear import Algebra, finite
 
 _FEWEST_VARIABLES = 150  # below this, dense factors cost less than calls to SciPy
@@ -68,7 +69,7 @@ class Sparse(Algebra):
             return jnp.zeros_like(x).at[self.rows].add(entries * x[self.columns])
 
         def inverse(_: Any, b: Value) -> Value:
-            return factors.on_host(self._solved, b, entries, b)
+            return on_host(self._solved, b, entries, b)
 
         return jax.lax.custom_linear_solve(product, b[self.order], inverse)[self.place]
 
