@@ -12,6 +12,10 @@ class SimulationError(RuntimeError):
     """A run cannot go on."""
 
 
+class NoRoomForEvent(SimulationError):
+    """An event was pending more often than its queue allows."""
+
+
 class EngineWarning(UserWarning):
     """A run fell back to the slower vmap engine."""
 

@@ -42,6 +42,13 @@ def event_layout(structure: Any, slots: int) -> tuple[tuple[str, str], ...]:
     return tuple(("event", " ".join([*_identity(event), *own])) for event, own in pairs)
 
 
+def slots_in(final: Final | None) -> int:
+    """The longest queue of a discrete method's events."""
+    layout = final.layout if final is not None and "events" in final.memory else ()
+    sizes = (size for kind, text in layout if kind == "event" for size in text.split()[2:])
+    return max(map(int, sizes), default=0)
+
+
 def _remembered(final: Final) -> list[tuple[list[str], list[Value]]]:
     """Each event's identity, and its arrays as (points, chains, size)."""
     found, leaves, entries = [], 0, 1

@@ -7,13 +7,13 @@ import numpy as np
 
 from jaxsim.ensemble.state import State, Watchdog
 from jaxsim.ensemble.stops import EVENT_FAULTS, snapped
-from jaxsim.errors import SimulationError, abridge
+from jaxsim.errors import NoRoomForEvent, SimulationError, abridge
 from jaxsim.lockstep import Buffer, Chain, Scalar
 from jaxsim.methods.firing import failing
 from jaxsim.methods.kinetics import Kinetics, is_valid
 from jaxsim.methods.method import Exact, Method
 from jaxsim.methods.system import System
-from jaxsim.network.event_queue import OVERFLOW
+from jaxsim.network.event_queue import MOST_SLOTS, OVERFLOW
 from jaxsim.network.expression import show_number
 from jaxsim.results.status import Status
 
@@ -93,13 +93,13 @@ def explain(system: System, points: list[str], numbers: np.ndarray) -> NoReturn:
     involved |= set(dict(reaction.reactants)) if reaction else set()
     largest = max(counts, key=counts.__getitem__, default="")
     impossible = [name for name, x in counts.items() if not snapped(x, system.fractional)[1]]
-    status = Status(int(report.status))
+    status, kind = Status(int(report.status)), SimulationError
     if status == Status.BAD_EVENT:
         event, fault = divmod(int(report.detail), EVENT_FAULTS)
         cause = system.queue.explain(fault, event)
-        cause += " Or raise max_pending=, which for an event counts up to 256." * (
-            fault == OVERFLOW
-        )
+        if fault == OVERFLOW:
+            kind = NoRoomForEvent
+            cause += f" Or pass a max_pending= above {system.event_slots}, of {MOST_SLOTS} at most."
     else:
         cause = _CAUSES[status].format(
             reaction=reaction,
@@ -114,7 +114,7 @@ def explain(system: System, points: list[str], numbers: np.ndarray) -> NoReturn:
         f"{name} = {show_number(counts[name])}" for name in dict.fromkeys([*first, *counts])
     )
     place = f" at {points[int(report.point)]}" if points else ""
-    raise SimulationError(
+    raise kind(
         f"At t = {report.time:.6g}, {cause} This is chain {int(report.chain)}{place}, "
         f"with {state}. With on_failure='flag', such chains are marked in .status and the rest "
         "go on."

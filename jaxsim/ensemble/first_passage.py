@@ -8,12 +8,12 @@ import numpy as np
 
 from jaxsim.ensemble.progress import progress_bar
 from jaxsim.ensemble.state import Observer, State
-from jaxsim.ensemble.study import Options, end_time, prepare
+from jaxsim.ensemble.study import Options, Study, end_time, prepare
 from jaxsim.lockstep import Chain, Output
 from jaxsim.methods.system import System
 from jaxsim.network import Network
 from jaxsim.network.conditions import parse_condition
-from jaxsim.network.expression import show
+from jaxsim.network.expression import Expression, show
 from jaxsim.results.passage import Counts, FirstPassage
 from jaxsim.results.room import check_room
 from jaxsim.results.status import Status
@@ -45,6 +45,10 @@ def first_passage(
     """
     study = prepare(net, end_time(t_max, "t_max"), options, "js.first_passage")
     formula = parse_condition(study.network.structure, condition)
+    return study.with_room(lambda own: _arrivals(own, formula))
+
+
+def _arrivals(study: Study, formula: Expression) -> FirstPassage:
     system, chains = study.system(formula), study.points * study.n
     check_room(
         chains * 8.0 * (system.species_count + 2.5),

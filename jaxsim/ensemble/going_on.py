@@ -11,11 +11,20 @@ from jaxsim.network import Network
 from jaxsim.network.arguments import Grid, make_grid
 from jaxsim.network.functions import Value, array_module
 from jaxsim.network.inputs import as_floats, is_traced
+from jaxsim.network.overrides import in_use
 from jaxsim.results.final import Final
 
 
 def _rows(final: Final, array: Value) -> Value:
     return array.reshape(math.prod(final.swept.shape), final.n, array.shape[-1])
+
+
+def _only_for_counts(network: Network) -> set[str]:
+    """The species, and the parameters that do nothing but set their starting counts."""
+    structure = network.structure
+    formulas = (formula for name, formula in network.assigned if name in structure.species_index)
+    behind = structure.names_read(*formulas)
+    return {*network.species, *(behind and behind - in_use(structure, dict(network.assigned)))}
 
 
 def first_grid(
@@ -30,7 +39,8 @@ def first_grid(
     if final.species != network.species:
         raise ModelError("initial= is the final state of a network with other species.")
     earlier = final.swept.axes
-    for name in {*sweep, *per_chain} & set(network.species):
+    final.swept.check_order(sweep)
+    for name in sorted({*sweep, *per_chain} & _only_for_counts(network)):
         new, old = (
             as_floats(sweep.get(name, ()), f"The sweep values of {name!r}"),
             earlier.get(name),
@@ -49,6 +59,13 @@ def first_grid(
     counts = {name: x.reshape(-1, final.n) for name, x in final.first_counts.items()}
     labels = () if sweep else earlier.keys() & {*params, *per_chain}
     return make_grid(network, sweep or earlier, per_chain, n, labels, counts)
+
+
+def overruled(network: Network, grid: Grid, params: Mapping[str, Any], n: int) -> dict[str, Value]:
+    """For the record, as if they were per chain: the values in place of those along an axis."""
+    names = (name for name in grid.axes if name in params and name not in network.extras)
+    values = {name: network.values[network.structure.param_index[name]] for name in names}
+    return {name: array_module(x).broadcast_to(x, (n,)) for name, x in values.items()}
 
 
 def carried(network: Network, final: Final, grid: Grid, overridden: Collection[str]) -> Grid:

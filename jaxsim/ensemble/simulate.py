@@ -65,8 +65,8 @@ def simulate(
         engine: "auto", "fused" or "vmap".
         on_failure: "raise", or "flag" to mark chains that fail in `status` and go on.
         max_firings: the most firings (for an approximate method, steps) in one chain.
-        max_pending: the most delayed reactions under way in one chain. If it is given, a delayed
-            event may be pending as often, up to 256 times, and else 64.
+        max_pending: the most delayed reactions under way in one chain. Up to 256, it is also how
+            often a delayed event may be pending from the outset.
         progress: whether to show a bar on a long run; by default, in terminals and notebooks.
 
     >>> run = js.simulate(js.models.gene_expression(), 200.0, n=1000, seed=0)
@@ -77,7 +77,8 @@ def simulate(
     refuse_keywords(stray, [*shared, "save", "dtype"])
     study = prepare(net, times, shared)
     columns = columns_for(study.network, save)
-    return (integrated if isinstance(study.method, ode.ODE) else _sampled)(study, columns, dtype)
+    solve = integrated if isinstance(study.method, ode.ODE) else _sampled
+    return study.with_room(lambda own: solve(own, columns, dtype))
 
 
 def _sampled(study: Study, columns: tuple[Column, ...], dtype: Any) -> Ensemble:

@@ -31,7 +31,7 @@ class State(NamedTuple):
     passed: Scalar  # whether the condition of a first passage holds
     detail: Scalar  # of a fault
     watchdog: Watchdog
-    touched: tuple[Scalar, ...]  # whether an event has changed each parameter that one may
+    touched: tuple[Scalar, ...]  # whether an event has set each parameter that one may
 
 
 class Observer(abc.ABC):

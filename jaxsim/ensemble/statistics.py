@@ -19,7 +19,9 @@ from jaxsim.ensemble.sums import Sums
 from jaxsim.errors import ModelError
 from jaxsim.lockstep import resources, share_of
 from jaxsim.lockstep.unstable import is_tracing
+from jaxsim.master.starts import with_counts_behind
 from jaxsim.network import Network
+from jaxsim.network.arguments import check_network
 from jaxsim.network.functions import Value, array_module
 from jaxsim.network.overrides import named
 from jaxsim.ode import ODE
@@ -66,6 +68,12 @@ def statistics(
         if checkpoint is not None:
             raise ModelError("The rate equations are solved in one go, so there is no checkpoint.")
         return _of_solutions(study, columns, sizes)
+    return study.with_room(lambda own: _sampled(own, starts, columns, sizes, checkpoint))
+
+
+def _sampled(
+    study: Study, starts: Starts | None, columns: tuple[Column, ...], sizes: Any, checkpoint: Any
+) -> Statistics:
     run = _Run(study, Sums(readout_for(study.system(), columns), tuple(sizes)), starts)
     if is_tracing():
         if checkpoint is not None or None in sizes.values():
@@ -86,6 +94,7 @@ def _prepared(net: Network, times: Any, options: Mapping[str, Any]) -> tuple[Stu
     if not isinstance(law, Law):
         return prepare(net, times, options), None
     sweep = named(options.get("sweep"), "sweep") or getattr(law, "sweep", None)
+    net = with_counts_behind(check_network(net), law)
     study = prepare(net, times, {**options, "initial": None, "sweep": sweep})
     starts = Starts.of(study.network, law, study.grid, study.per_chain, study.t0)
     grid = study.grid._replace(amounts=starts.amounts(study.key, study.first_chain, 1))

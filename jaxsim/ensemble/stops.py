@@ -1,5 +1,6 @@
 """What happens at a stop: inputs move on, delayed reactions end, and events run."""
 
+import functools
 from collections import ChainMap
 from typing import Any
 
@@ -93,10 +94,8 @@ def _run_events(system: System, state: State) -> State:
     for place, amount in settled.amounts.maps[0].items():
         amounts[place], possible = snapped(amount, system.fractional)
         position = failing(position, ~possible, Status.BAD_COUNT)
-    places = [system.structure.param_index[name] for name in system.structure.changing_params]
-    differs = [settled.values[place] != values[place] for place in places]
     return state._replace(
-        touched=tuple(map(jnp.logical_or, state.touched, differs)),
+        touched=tuple(map(jnp.logical_or, state.touched, settled.assigned)),
         position=position._replace(counts=system.assigned(counts, amounts)),
         setting=setting._replace(values=system.assigned(values, settled.values.maps[0])),
         events=settled.state,
@@ -106,7 +105,7 @@ def _run_events(system: System, state: State) -> State:
 
 def make_stop(system: System, method: Method, chain: Chain, state: State) -> State:
     """Takes the chain to its horizon, does what is due there, and finds the next one."""
-    t, before, queue = state.horizon, state.position, system.queue
+    t, before, earlier, queue = state.horizon, state.position, state.setting, system.queue
     stream = when(~state.undisturbed, scrambled, before.stream)
     position: Position = before._replace(now=t, stream=stream)
     setting, breakpoint = follow_inputs(system, chain, state.setting, t)
@@ -119,8 +118,12 @@ def make_stop(system: System, method: Method, chain: Chain, state: State) -> Sta
         )
         horizons.append(position.pending.due)
     state = state._replace(position=position, setting=setting)
+    has_arrived: Scalar = np.False_
+    if queue.events and system.passage is not None:  # a threshold counts though an event resets it
+        truth = system.scope(position, earlier, before.now).truth(system.passage)
+        has_arrived = (t > state.stopped_at) & truth
     if queue.events:
-        state = _run_events(system, state)
+        state = when(~has_arrived, functools.partial(_run_events, system), state)
     position, setting = state.position, state.setting
     scope = system.scope(position, setting)
     horizons.append(queue.next_time(state.events, scope))
@@ -146,5 +149,6 @@ def make_stop(system: System, method: Method, chain: Chain, state: State) -> Sta
         stopped_at=t,
         horizon=horizon,
         undisturbed=np.False_,
-        passed=np.False_ if system.passage is None else jnp.asarray(scope.truth(system.passage)),
+        passed=has_arrived
+        | (system.passage is not None and jnp.asarray(scope.truth(system.passage))),
     )

@@ -4,19 +4,21 @@ import dataclasses
 import functools
 import math
 import numbers
-from collections.abc import Mapping
-from typing import Any, TypedDict
+from collections.abc import Callable, Mapping
+from typing import Any, TypedDict, TypeVar
 
 import numpy as np
 
 from jaxsim import lockstep
 from jaxsim.ensemble import going_on, resuming, starts
+from jaxsim.ensemble.event_memory import slots_in
 from jaxsim.ensemble.launcher import Launcher, driver_for, extra_inputs, shared_row
 from jaxsim.ensemble.progress import Progress
 from jaxsim.ensemble.state import Observer
 from jaxsim.ensemble.stops import snapped
-from jaxsim.errors import ModelError
+from jaxsim.errors import ModelError, NoRoomForEvent
 from jaxsim.lockstep.random import key_for, key_words
+from jaxsim.master.starts import with_counts_behind
 from jaxsim.methods import Direct, Rejection
 from jaxsim.methods.direct import unrolled_cost
 from jaxsim.methods.method import Method
@@ -30,7 +32,7 @@ from jaxsim.network.arguments import (
     make_grid,
     saved_times,
 )
-from jaxsim.network.event_queue import SLOTS
+from jaxsim.network.event_queue import MOST_SLOTS, SLOTS
 from jaxsim.network.expression import Expression, show_number
 from jaxsim.network.functions import Value, array_module
 from jaxsim.network.inputs import Input, as_floats, is_traced
@@ -43,8 +45,8 @@ from jaxsim.results.room import check_room
 
 # Above this, the direct method's lanes gain too little on rejection to repay their compiling.
 MOST_FOR_DIRECT = 200  # mass-action reactions, or their worth in other laws
-_MAX_PENDING = 10_000
-_MOST_SLOTS = 256  # for a delayed event. Each is unrolled, so by default there are only `SLOTS`
+
+Found = TypeVar("Found")
 
 
 class Options(TypedDict, total=False):
@@ -113,6 +115,7 @@ class Study:
     on_failure: str
     max_firings: float
     max_pending: int
+    event_slots: int
     progress: bool | None
     first_counts: Value = None  # (*sweep, n, species), if a parameter's formula reads them
     drawn_from: starts.Starts | None = None  # the law of the counts in `grid`, if they have one
@@ -124,6 +127,16 @@ class Study:
     @property
     def swept(self) -> Sweep:
         return Sweep(tuple(self.grid.axes), tuple(self.grid.axes.values()))
+
+    def with_room(self, run: Callable[["Study"], Found]) -> Found:
+        """`run(self)`, and again with longer queues if a delayed event finds no room."""
+        try:
+            return run(self)
+        except NoRoomForEvent:
+            if self.event_slots >= MOST_SLOTS // 2:
+                raise
+        more = min(4 * self.event_slots, MOST_SLOTS // 2)
+        return dataclasses.replace(self, event_slots=more).with_room(run)
 
     def origin(self, engine: str) -> Origin:
         return Origin(self.network, self.swept, self.t0, self.key, self.method, engine)
@@ -150,8 +163,6 @@ class Study:
 
     def system(self, passage: Expression | None = None) -> System:
         structure, extras = for_jumps(self.network), self.network.extras
-        is_delayed = any(event.delay is not None for event in structure.events)
-        wants_slots = is_delayed and self.max_pending != _MAX_PENDING
         return _system(
             structure,
             tuple(name for name, value in extras.items() if isinstance(value, Steps)),
@@ -160,7 +171,7 @@ class Study:
             passage,
             self.method.is_tabled(structure),
             self.method.fractional,
-            int(np.clip(self.max_pending, SLOTS, _MOST_SLOTS)) if wants_slots else SLOTS,
+            self.event_slots,
         )
 
     def inputs(self, system: System) -> dict[str, Value]:
@@ -253,6 +264,7 @@ def prepare(network: Any, times: Any, options: Mapping[str, Any], sampler: str =
     }
     if params or "initial" in given:
         network = network.replace(params=params, initial=given.get("initial"))
+    network = with_counts_behind(network, law)
     implied = final.n if final else next((values.size for values in per_chain.values()), 1)
     n = whole_number(given.get("n", implied), "n", 1)
     if final is not None:
@@ -270,6 +282,7 @@ def prepare(network: Any, times: Any, options: Mapping[str, Any], sampler: str =
     first_counts = going_on.counts_behind_params(network, grid, n)
     if final is not None:
         grid = going_on.carried(network, final, grid, {*params, *sweep, *per_chain})
+        per_chain |= {} if sweep else going_on.overruled(network, grid, params, n)
 
     key = None
     if isinstance(method, Method):
@@ -286,6 +299,9 @@ def prepare(network: Any, times: Any, options: Mapping[str, Any], sampler: str =
         check_room(size, "The chains' starts", "Use first_chain= to run pieces.")
         drawn_from = starts.Starts.of(network, law, grid, per_chain, t0)
         grid = grid._replace(amounts=drawn_from.amounts(key, first_chain, n))
+    max_pending = whole_number(given.get("max_pending", 10_000), "max_pending", 1)
+    is_delayed = any(event.delay is not None for event in network.events)
+    asked = max_pending if is_delayed and max_pending <= MOST_SLOTS else 0
     return Study(
         network=network,
         method=method,
@@ -300,7 +316,8 @@ def prepare(network: Any, times: Any, options: Mapping[str, Any], sampler: str =
         engine=given.get("engine", "auto"),
         on_failure=given.get("on_failure", "raise"),
         max_firings=min(float(max_firings), 2.0**53),
-        max_pending=whole_number(given.get("max_pending", _MAX_PENDING), "max_pending", 1),
+        max_pending=max_pending,
+        event_slots=max(SLOTS, asked, slots_in(final)),
         progress=given.get("progress"),
         first_counts=first_counts,
         drawn_from=drawn_from,

@@ -10,9 +10,9 @@ import numpy as np
 
 from jaxsim.ensemble.paths import GROUPS, Reading
 from jaxsim.ensemble.progress import progress_bar
-from jaxsim.ensemble.readout import columns_for, readout_for
+from jaxsim.ensemble.readout import Column, columns_for, readout_for
 from jaxsim.ensemble.state import State
-from jaxsim.ensemble.study import Options, end_time, prepare, whole_number
+from jaxsim.ensemble.study import Options, Study, end_time, prepare, whole_number
 from jaxsim.errors import ModelError, SimulationError
 from jaxsim.lockstep import Buffer, Chain, Output, Scalar, only_if
 from jaxsim.lockstep.unstable import is_tracing
@@ -90,7 +90,11 @@ def trace(
         raise ModelError(f"{study.method!r} does not go event by event. Use an exact method.")
     limit = whole_number(max_events, "max_events", 1)
     study = dataclasses.replace(study, max_firings=min(study.max_firings, limit + 1.0))
-    system, columns = study.system(), columns_for(study.network, save)
+    return study.with_room(lambda own: _recorded(own, columns_for(own.network, save), limit))
+
+
+def _recorded(study: Study, columns: tuple[Column, ...], limit: int) -> Trace:
+    system = study.system()
     readout = readout_for(system, columns)
     counts, reals = readout.names
     size = 12 + 8 * len(columns)

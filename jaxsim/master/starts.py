@@ -19,6 +19,7 @@ from jaxsim.network.functions import Value, array_module
 from jaxsim.network.holding import held_at
 from jaxsim.network.inputs import is_traced
 from jaxsim.network.overrides import named
+from jaxsim.results.distribution import Distribution
 
 
 @jax.tree_util.register_pytree_node_class
@@ -58,6 +59,17 @@ class Stationary:
     @classmethod
     def tree_unflatten(cls, bounds: Any, leaves: Any) -> Self:
         return cls(leaves[0], leaves[1], dict(bounds) or None)
+
+
+def with_counts_behind(network: Network, law: Any) -> Network:
+    """So that a parameter such as N = S + I reads the counts that a law of the start came from."""
+    structure = network.structure
+    formulas = (formula for name, formula in network.assigned if name in structure.param_index)
+    read = structure.names_read(*formulas) & structure.species_index.keys()
+    if not read or not isinstance(law, Stationary | Distribution):
+        return network
+    counts = law.network.initial if isinstance(law, Distribution) else named(law.initial, "initial")
+    return network.replace(initial={name: counts[name] for name in sorted(read & counts.keys())})
 
 
 def _reads_counts(network: Network, event: Any) -> bool:

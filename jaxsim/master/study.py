@@ -12,7 +12,7 @@ import numpy as np
 from jaxsim.lockstep.unstable import is_tracing
 from jaxsim.master.equilibrium import settle
 from jaxsim.master.problem import Problem, Settings
-from jaxsim.master.starts import Start, Stationary, at_counts, spread
+from jaxsim.master.starts import Start, Stationary, at_counts, spread, with_counts_behind
 from jaxsim.network import Network
 from jaxsim.network.arguments import check_network, given_options, make_grid
 from jaxsim.network.functions import Value, array_module
@@ -53,6 +53,7 @@ class Study:
         network = check_network(network)
         if params is not None or initial is not self.start:
             network = network.replace(params=params, initial=None if self.start else initial)
+        network = with_counts_behind(network, initial)
         if isinstance(initial, Distribution):
             sweep = sweep or initial.sweep
         self.network: Network = network

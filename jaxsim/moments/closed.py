@@ -64,7 +64,7 @@ class Closed(Equations):
     def may_regrow(self) -> np.ndarray:
         """Only means are watched: a step that suits them suits the other moments too."""
         names = [self.structure.species[place] for place in self.frame.free]
-        found = regrowing(self.structure, names)
+        found = regrowing(self.structure, names, set(self.names).difference(names))
         return np.array([name in found for name in names] + [False] * (self.size - self.free))
 
     def central(self, y: Value) -> Value:
@@ -144,7 +144,8 @@ class Closed(Equations):
         done, central = events.settled(self.system, t, *moments, numbers, memory.events)
         numbers, memory = numbers._replace(values=done.values), memory._replace(events=done.state)
         y = self.packed(done.amounts, central)
-        return AfterEvents(y, numbers, memory, done.status, done.event)
+        assigned = done.assigned[: len(self.structure.changing_params)]
+        return AfterEvents(y, numbers, memory, done.status, done.event, assigned)
 
     def fault(self, t: Value, y: Value, peaks: Value, numbers: Numbers) -> Value:
         """A code for `read_fault`."""

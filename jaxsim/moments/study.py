@@ -10,7 +10,7 @@ import numpy as np
 from jaxsim.errors import ModelError, suggest
 from jaxsim.master.frame import spanning
 from jaxsim.master.problem import given_limits
-from jaxsim.master.starts import Stationary
+from jaxsim.master.starts import Stationary, with_counts_behind
 from jaxsim.moments.closures import FORMULAS
 from jaxsim.moments.hierarchy import (
     MAX_EQUATIONS,
@@ -55,7 +55,7 @@ class Study:
         self.nominal: Network = network
         if params is not None or initial is not self.start:
             network = network.replace(params=params, initial=None if self.start else initial)
-        self.network: Network = network
+        self.network = network = with_counts_behind(network, initial)
         self.structure = for_jumps(network)
         check_reactions(self.structure)
         self.grid = make_grid(network, sweep or getattr(self.start, "sweep", None))

@@ -6,7 +6,7 @@ A driver keeps the queue's state beside its own, and goes round:
     state = queue.start(scope)                       # at t0; then settle at t0
     due = queue.next_time(state, scope)              # holds until the next settle
     ... advance to `due`, or until queue.changed(state, scope) ...
-    state, amounts, values, rng, status, event = queue.settle(state, amounts, values, t, ...)
+    state, amounts, values, *_ = queue.settle(state, amounts, values, t, ...)
 
 Before saving at a time s, go on to every `due` that is at most `just_after(s)`, and settle there.
 Settling when nothing is due is harmless, and so is settling again on resuming a run.
@@ -28,7 +28,7 @@ from jaxsim.network.structure import Structure
 from jaxsim.network.switches import beyond, earliest, just_after, switch_times
 
 MAX_AT_ONCE = 1000
-SLOTS = 64
+SLOTS, MOST_SLOTS = 8, 256  # kernels unroll each, and the most take half a minute to compile
 OK, CASCADE, OVERFLOW, BAD_DELAY, BAD_PERIOD = range(5)
 Draw = Callable[..., tuple[Any, Value]]  # draw(rng, "binomial", trials, p) -> (rng, value)
 
@@ -55,6 +55,7 @@ class Settled(NamedTuple):
     rng: Any
     status: Value  # int32: OK, or what `EventQueue.explain` puts into words
     event: Value  # int32: the event at fault
+    assigned: tuple[Value, ...]  # whether each of the structure's `changing_params` was
 
 
 class _Instant(NamedTuple):
@@ -63,6 +64,7 @@ class _Instant(NamedTuple):
     marks: tuple[Value, ...]
     pending: tuple[Pending, ...]
     targets: dict[str, Value]
+    assigned: dict[str, Value]
     rng: Any
     status: Value
     event: Value
@@ -111,7 +113,7 @@ class EventQueue:
     def _empty(self, event: Event) -> Pending:
         # With no delay, it queues up only if other events trigger it again before its turn.
         again = event.when is not None and event.persistent and len(self.events) > 1
-        turns = self.slots // 4 if self.slots > SLOTS else 2
+        turns = max(2, self.slots // 4)
         size = self.slots if event.delay is not None else turns if again else 1
         kept = event.set if event.values_at_trigger else ()
         return Pending(jnp.full(size, jnp.inf), tuple(jnp.zeros(size) for _ in kept))
@@ -179,8 +181,10 @@ class EventQueue:
         `functions.RANDOM`, and is called only for an event that happens; without it, draws are
         their means. `toss(rng)` gives uniforms to order `shuffled` events, by default from `draw`.
         """
+        none = dict.fromkeys(self.structure.changing_params, jnp.asarray(False))
         if not self.events:
-            return Settled(state, amounts, values, rng, jnp.int32(OK), jnp.int32(0))
+            fine = jnp.int32(OK), jnp.int32(0)
+            return Settled(state, amounts, values, rng, *fine, tuple(none.values()))
 
         def placed(targets: dict[str, Value]) -> tuple[Any, Any]:
             return (
@@ -204,6 +208,7 @@ class EventQueue:
             tuple(own.mark for own in state),
             tuple(own.pending or self._empty(event) for event, own in owners),
             {name: jnp.float64(before[name]) for name in self.targets},
+            none,
             rng,
             jnp.int32(OK),
             jnp.int32(0),
@@ -214,7 +219,8 @@ class EventQueue:
             EventState(mark, None if event.delay is None else pending)
             for event, mark, pending in zip(self.events, last.marks, last.pending, strict=True)
         )
-        return Settled(after, *placed(last.targets), last.rng, last.status, last.event)
+        assigned = tuple(last.assigned[name] for name in none)
+        return Settled(after, *placed(last.targets), last.rng, last.status, last.event, assigned)
 
     def _watch(self, index: int, now: _Instant, scope: Scope, draw: Draw | None) -> _Instant:
         """Queues the event if it has just been triggered, and drops it if it has lapsed."""
@@ -277,9 +283,11 @@ class EventQueue:
             value = result * scope.number(scales[name]) if name in scales else result
             targets[name] = jnp.where(chosen, value, targets[name])
         pending = Pending(jnp.where(chosen & slot, jnp.inf, due), kept)
-        return now._replace(
-            pending=_replaced(now.pending, index, pending), targets=targets, rng=rng
-        )
+        assigned = {
+            x: so | chosen if x in dict(event.set) else so for x, so in now.assigned.items()
+        }
+        now = now._replace(pending=_replaced(now.pending, index, pending), rng=rng)
+        return now._replace(targets=targets, assigned=assigned)
 
     def explain(self, status: int, event: int) -> str:
         """A failed `settle` in words, to follow "At t = ..., "."""

@@ -101,6 +101,17 @@ def overridden(
     return given, assigned, extras
 
 
+def in_use(structure: Structure, formulas: Mapping[str, Expression]) -> set[str]:
+    """The names that matter after the start, themselves or through parameters' `formulas`."""
+    if structure.function or any(step.function for step in structure.reactions):
+        return {*structure.species, *structure.params}
+    used = structure.names_read(*structure.expressions())
+    own = formulas.keys() & structure.param_index.keys()
+    while more := structure.names_read(*(formulas[name] for name in own & used)) - used:
+        used |= more
+    return used
+
+
 def refuse_frozen(
     structure: Structure,
     formulas: Mapping[str, Expression],
@@ -117,7 +128,8 @@ def refuse_frozen(
         return
     changing = structure.changing_params
     in_vain = [Symbol(name) for name in changing if not _is_read(name, structure)]
-    for name in sorted(formulas.keys() & structure.param_index.keys() - set(changing)):
+    used = in_use(structure, formulas) & structure.param_index.keys()
+    for name in sorted(formulas.keys() & used - set(changing)):
         moving = [*in_vain, TIME] if name in written else in_vain * has_new_events
         for source in structure.leaves(formulas[name]) & {*inputs, *moving}:
             raise ModelError(

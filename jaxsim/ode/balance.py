@@ -14,9 +14,7 @@ from jaxsim.network.intervals import reads
 from jaxsim.network.network import Network
 from jaxsim.ode.equations import Equations, Numbers, numbers_of
 
-
-class _Steep(Equations):
-    steepest = 1e8  # growth as a root of X makes X = 0 unstable
+_STEEPEST = 1e8  # so that the other eigenvalues keep some digits
 
 
 def _refuse_unsteady(network: Network, equations: Equations) -> None:
@@ -75,7 +73,13 @@ class Totals(NamedTuple):
         return jnp.where(self.is_free, equations.rates(0.0, y, numbers), lost)
 
     def jacobian(self, equations: Equations, y: Value, numbers: Numbers) -> Value:
-        return jnp.where(self.is_free[:, None], equations.jacobian(0.0, y, numbers), -self.weights)
+        """At 0 a root has no slope, so there it is taken just above: that decides stability."""
+        if equations.needs_sign:
+            slopes = equations.jacobian(0.0, jnp.where(y == 0, 1e-30, y), numbers)
+            slopes = jnp.where(y == 0, jnp.clip(slopes, -_STEEPEST, _STEEPEST), slopes)
+        else:
+            slopes = equations.jacobian(0.0, y, numbers)
+        return jnp.where(self.is_free[:, None], slopes, -self.weights)
 
 
 class Balance:
@@ -84,7 +88,7 @@ class Balance:
     def __init__(self, network: Network) -> None:
         import scipy.linalg
 
-        self.equations = equations = _Steep.of(check_network(network).structure)
+        self.equations = equations = Equations.of(check_network(network).structure)
         _refuse_unsteady(network, equations)
         self.signed = np.array([name in network.structure.param_index for name in equations.names])
         directions = _directions(network, equations)

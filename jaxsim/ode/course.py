@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
 from jaxsim.network.functions import Value
 from jaxsim.network.inputs import Input
@@ -49,7 +48,7 @@ class Start(NamedTuple):
 class Last(NamedTuple):
     amounts: Value
     values: Value
-    touched: Value  # whether each parameter that can change has differed from its first value
+    touched: Value  # whether each parameter that can change was set by an event, or has a rate
     memory: Memory
     ending: Ending
 
@@ -58,7 +57,7 @@ class Place(NamedTuple):
     progress: Progress
     due: Value
     numbers: Numbers | None  # carried only if events can change them
-    touched: Value | None  # as in `Last`, likewise
+    touched: Value  # as in `Last`
     memory: Memory
     overtime: Value  # a trigger is about to turn that counts as at the saved time
 
@@ -81,27 +80,20 @@ class Course:
             return self.given
         return place.numbers._replace(extras=self.given.extras)
 
-    @property
-    def _changing(self) -> np.ndarray:
-        structure = self.equations.structure
-        return np.array([structure.param_index[name] for name in structure.changing_params], int)
-
-    def _touched(self, place: Place, values: Value) -> Value:
-        differs = values[self._changing] != self.given.values[self._changing]
-        return differs if place.touched is None else differs | place.touched
-
     def first(self) -> Place:
         given, t0, _, memory = self.start
         numbers = given._replace(extras={}) if self.queue.events else None
         memory = memory or self.job.blank_memory(given, t0)
         progress = self.stepper.first(t0, self.y0, given)
-        touched = numbers and jnp.zeros(len(self._changing), bool)
+        structure = self.equations.structure
+        touched = jnp.array([x in self.equations.places for x in structure.changing_params], bool)
         return Place(progress, t0, numbers, touched, memory, jnp.asarray(False))
 
     def _settled(self, place: Place) -> Place:
         now = place.progress
         settle = self.algebra.prepared(functools.partial(self.equations.after_events, self.queue))
-        y, numbers, memory, status, event = settle(now.t, now.y, self._numbers(place), place.memory)
+        after = settle(now.t, now.y, self._numbers(place), place.memory)
+        y, numbers, memory, status, event, assigned = after
         now = now._replace(
             y=y,
             peaks=jax.lax.stop_gradient(jnp.fmax(now.peaks, jnp.abs(y))),
@@ -109,7 +101,7 @@ class Course:
             culprit=jnp.where(now.status, now.culprit, event),
         )
         now = self.stepper.checked(now, now.t, numbers)
-        place = place._replace(touched=self._touched(place, numbers.values), memory=memory)
+        place = place._replace(touched=place.touched | jnp.array(assigned, bool), memory=memory)
         return place._replace(progress=now, numbers=numbers._replace(extras={}))
 
     def go_to(self, place: Place, time: Value) -> tuple[Place, Value]:
@@ -150,4 +142,4 @@ class Course:
         rates = self.algebra.rates(*jax.lax.stop_gradient((end.t, end.y, numbers)))
         ending = jax.lax.stop_gradient(Ending(end.status, end.culprit, end.t, end.y, rates))
         amounts, values, _ = self.algebra.prepared(self.equations.placed)(end.y, numbers)
-        return Last(amounts, values, self._touched(place, values), place.memory, ending)
+        return Last(amounts, values, place.touched, place.memory, ending)

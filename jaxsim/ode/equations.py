@@ -50,6 +50,7 @@ class AfterEvents(NamedTuple):
     memory: Memory
     status: Value
     event: Value  # the one at fault
+    assigned: tuple[Value, ...]  # as in `Settled`
 
 
 def _toss(count: Value) -> tuple[Value, Value]:
@@ -80,7 +81,6 @@ class Equations:
     """
 
     has_pattern = True  # whether it is known which entries of the Jacobian are 0
-    steepest = 0.0  # the slope of a root at 0
 
     def __init__(self, structure: Structure) -> None:
         self.structure = structure
@@ -101,8 +101,7 @@ class Equations:
         bulk = [(x, terms) for x, terms in zip(structure.reactions, plain, strict=True) if terms]
         self.bulk = mass_action.MassAction(bulk, structure, self.places) if bulk else None
 
-        rule = functools.partial(smooth_at_zero, steepest=self.steepest)
-        smooth = functools.partial(rewrite, rule=rule)
+        smooth = functools.partial(rewrite, rule=smooth_at_zero)
         rest = {i: step for i, step in enumerate(structure.reactions) if not plain[i]}
         self.steps = {index: step.map(smooth) for index, step in rest.items()}
         self.smoothed = dataclasses.replace(
@@ -119,7 +118,7 @@ class Equations:
     def of(cls, structure: Structure) -> "Equations":
         """The same object for equal structures, since compiled code is cached by it."""
         if cls not in structure.memo:
-            structure.memo[cls] = _equations(cls, structure)
+            structure.memo[cls] = _equations(structure)
         return structure.memo[cls]
 
     def refuse_delays(self) -> None:
@@ -259,7 +258,8 @@ class Equations:
         done = queue.settle(memory.events, amounts, values, t, scope, memory.tosses, toss=_toss)
         numbers = numbers._replace(amounts=done.amounts, values=done.values)
         memory = Memory(done.state, done.rng)
-        return AfterEvents(self.variables(numbers), numbers, memory, done.status, done.event)
+        y = self.variables(numbers)
+        return AfterEvents(y, numbers, memory, done.status, done.event, done.assigned)
 
     def report(self, names: tuple[str, ...], t: Value, y: Value, numbers: Numbers) -> Value:
         """What is saved. Species and long sums of them are gathered, so thousands compile fast."""
@@ -281,4 +281,4 @@ class Equations:
         return found[np.array([position[name] for name in names], int)]
 
 
-_equations: Any = functools.lru_cache(maxsize=128)(lambda kind, structure: kind(structure))
+_equations = functools.lru_cache(maxsize=128)(Equations)

@@ -1,6 +1,7 @@
 """What a step must not pass over: triggers that turn, formulas that jump, and narrow pulses."""
 
 import collections
+import functools
 import math
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
@@ -121,10 +122,22 @@ class Lookout:
 
     def _may_pulse_on_the_way(self, node: Expression) -> bool:
         """As the variables move steadily, which lets the steps grow without limit."""
-        if not (isinstance(node, Call) and node.function in (*COMPARISONS, "exp")):
+        if not isinstance(node, Call) or node.function in _LINEAR:
             return False
-        parts = self.equations.structure.nodes([node])
+        structure = self.equations.structure
+        read = structure.names_read(node) & self.equations.places.keys()
+        if read and read <= self._clocks:
+            return True
+        parts = structure.nodes([node] if node.function in (*COMPARISONS, "exp") else [])
         return any(isinstance(x, Call) and x.function in _TURNING and self._moves(x) for x in parts)
+
+    @functools.cached_property
+    def _clocks(self) -> set[str]:
+        """The variables whose rates read none, such as an age."""
+        equations = self.equations
+        driven = [*equations.written_entries()[0]]
+        driven += [*equations.bulk.entries[0]] if equations.bulk else []
+        return set(equations.names) - {equations.names[row] for row in driven}
 
     def _thresholds(self, nodes: Iterable[Expression]) -> list[tuple[Expression, ...]]:
         """The gaps of comparisons that read the same variables, and so may make a window."""
@@ -207,5 +220,6 @@ class Lookout:
 
         unknown = -1.0, jnp.full(len(timed), jnp.nan), jnp.zeros(len(timed))
         _, whole, parts = jax.lax.while_loop(in_doubt, looked_at, unknown)
-        loose = (parts < 0.5 * whole) & jnp.isfinite(whole)
+        # One that falls a thousandfold is in an exponent, and tells nothing as yet.
+        loose = (parts < 0.5 * whole) & (parts > 1e-3 * whole) & jnp.isfinite(whole)
         return jnp.any(defined & ~(parts <= allowed) & ~loose)

@@ -6,64 +6,69 @@ However small they are, their size decides when that happens, so they need a rel
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
-from jaxsim.network.expression import ZERO, Call, Expression, Symbol
+from jaxsim.network.expression import Call, Expression, Symbol
 from jaxsim.network.structure import Structure
 
 
-class _Source(NamedTuple):
+class _Flow(NamedTuple):
     """A reaction or a derivative."""
 
     made: set[str]
-    read: set[str]
+    changed: set[str]
     factors: list[Expression]  # of its rate, as far as they are known
 
 
-def _sources(structure: Structure) -> Iterator[_Source]:
+def _flows(structure: Structure) -> Iterator[_Flow]:
     for name, rate in structure.derivatives:
-        yield _Source({name}, structure.names_read(rate), [rate])
+        yield _Flow({name}, {name}, [rate])
     for step in structure.reactions:
-        sides, taken = (*step.reactants, *step.products), [name for name, _ in step.reactants]
+        sides, bursts = (*step.reactants, *step.products), dict(step.bursts)
         if step.reversible or not all(type(count) is float for _, count in sides):
-            made = {name for name, _ in sides}
+            change = dict.fromkeys(dict(sides), 1.0)
         else:
-            made = {name for name, by in step.change().items() if by > 0}
-        made.update(name for name, _ in step.bursts)
-        factors = [step.law] if step.law is not None else [*map(Symbol, taken)]
-        factors += [] if step.constant is None else [step.constant]
-        yield _Source(made, structure.names_read(*factors), factors)
+            change = step.change()
+        made = {name for name, by in change.items() if by > 0}.union(bursts)
+        factors = [step.law] if step.law else [Symbol(name) for name, _ in step.reactants]
+        yield _Flow(made, {*change, *bursts}, [*factors, *filter(None, [step.constant])])
 
 
-def _vanishes(structure: Structure, node: Expression, absent: Collection[str]) -> bool:
-    """Whether a formula is plainly 0 when all of some variables are."""
+def _has_factor(structure: Structure, node: Expression, name: str) -> bool:
     match node:
-        case Symbol(name) if name in structure.definitions:
-            return _vanishes(structure, structure.definitions[name], absent)
-        case Symbol(name):
-            return name in absent
-        case Call("mul" | "min", parts):
-            return any(_vanishes(structure, part, absent) for part in parts)
-        case Call("add" | "max", parts) | Call("where", (_, *parts)):
-            return all(_vanishes(structure, part, absent) for part in parts)
-        case Call("div" | "neg" | "pow" | "hill" | "sqrt" | "tanh" | "log1p", (first, *_)):
-            return _vanishes(structure, first, absent)
-    return node == ZERO
+        case Symbol(own) if own in structure.definitions:
+            return _has_factor(structure, structure.definitions[own], name)
+        case Call("mul", parts):
+            return any(_has_factor(structure, part, name) for part in parts)
+        case Call("add", parts):
+            return all(_has_factor(structure, part, name) for part in parts)
+        case Call("div" | "neg", (first, *_)):
+            return _has_factor(structure, first, name)
+    return node == Symbol(name)
 
 
-def regrowing(structure: Structure, variables: Collection[str]) -> set[str]:
-    """Those that only each other make, and that lead to a cycle of such making.
+def _cancels(structure: Structure, node: Expression, variables: Collection[str]) -> bool:
+    """Whether it is like 1 - exp(-X) or log(1 + X), which lose a small X to rounding."""
+    match node:
+        case Call("log" | "log2" | "log10", (Call("add", _),)):
+            inner = [node]
+        case Call("add", parts) if any(getattr(part, "function", "") == "neg" for part in parts):
+            calls = (x for x in structure.nodes(parts) if isinstance(x, Call))
+            inner = [x for x in calls if x.function not in ("add", "neg", "mul", "div")]
+        case _:
+            return False
+    return not structure.names_read(*inner).isdisjoint(variables)
 
-    Their rates are in proportion to them, and so carry no rounding noise from larger amounts.
-    """
-    sources, found = list(_sources(structure)), set(variables)
-    while supplied := {
-        name
-        for made, _, factors in sources
-        if not made.isdisjoint(found) and not any(_vanishes(structure, x, found) for x in factors)
-        for name in made
-    }:
-        found -= supplied
-    while idle := found.difference(
-        *(own.read for own in sources if not own.made.isdisjoint(found))
-    ):
+
+def regrowing(
+    structure: Structure, variables: Collection[str], inferred: Collection[str] = ()
+) -> set[str]:
+    """Those that lead to a cycle of making each other, less those whose rates carry noise from
+    larger numbers. The `inferred` species do, since they are what is left of a total."""
+    found, links = set(variables), []
+    for made, changed, factors in _flows(structure):
+        links.append((read := structure.names_read(*factors), made))
+        nodes = structure.nodes(factors)
+        if not read.isdisjoint(inferred) or any(_cancels(structure, x, variables) for x in nodes):
+            found -= {x for x in changed if not any(_has_factor(structure, f, x) for f in factors)}
+    while idle := found.difference(*(read for read, made in links if not made.isdisjoint(found))):
         found -= idle
     return found

@@ -21,7 +21,7 @@ from jaxsim.ode.sensitivity import error_with_tangents, worst
 from jaxsim.ode.status import IMPOSSIBLE, OK, STALLED, TOO_MANY_STEPS
 
 _EPS = 2.0**-52
-_UNDERFLOW = 1e-280
+_UNDERFLOW, _LONGEST_TROUGH = 1e-280, 200_000
 _MOST_STRAIN = 20
 _MANY_VARIABLES, _MOST_DENSE = 40, 1000
 
@@ -32,6 +32,7 @@ class Progress(NamedTuple):
     h: Value  # the step to try next
     peaks: Value  # the largest size that each variable has had
     steps: Value  # tried since the last saved time
+    in_trough: Value  # steps in a row in which a variable that may regrow was low
     status: Value
     culprit: Value  # the event at fault, or what `Equations.fault` found
     jumped: Value  # whether the variables or the rates may have, at `t`
@@ -81,7 +82,7 @@ class Stepper:
 
     def first(self, t: Value, y: Value, numbers: Numbers) -> Progress:
         memory = self.solver.begin(Leg(self.algebra, numbers, t, t), t, y, None, True)
-        counts = jnp.int64(0), jnp.int32(OK), jnp.int32(0)
+        counts = jnp.int64(0), jnp.int64(0), jnp.int32(OK), jnp.int32(0)
         peaks = stop_gradient(jnp.abs(y))
         return Progress(t, y, 1e-6 * self.span, peaks, *counts, jnp.asarray(True), memory)
 
@@ -89,12 +90,16 @@ class Stepper:
         """The absolute tolerance of each variable."""
         if self.method.atol is not None:
             return jnp.full_like(sizes, self.method.atol)
-        floors, may_regrow = self._usual_floors(now, sizes), self.algebra.equations.may_regrow
-        if not may_regrow.any():
+        floors = self._usual_floors(now, sizes)
+        if not self.algebra.equations.may_regrow.any():
             return floors
-        is_low = may_regrow & (now.y > 0) & (sizes < 1e-3 * now.peaks)
         relative = 100 * self.method.rtol * sizes + _UNDERFLOW
-        return jnp.where(is_low & (relative < floors), relative, floors)
+        return jnp.where(self._are_low(now) & (relative < floors), relative, floors)
+
+    def _are_low(self, now: Progress) -> Value:
+        """Which variables are in a trough that they may grow back from."""
+        y, is_worth_it = stop_gradient(now.y), now.in_trough < _LONGEST_TROUGH
+        return self.algebra.equations.may_regrow & (y > 0) & (y < 1e-6 * now.peaks) & is_worth_it
 
     def _usual_floors(self, now: Progress, sizes: Value) -> Value:
         if (scales := self.algebra.scales(sizes, now.peaks)) is not None:
@@ -132,6 +137,10 @@ class Stepper:
 
     def _counted(self, now: Progress) -> Progress:
         status = jnp.where(now.steps >= self.method.max_steps, TOO_MANY_STEPS, now.status)
+        if self.method.atol is None and self.algebra.equations.may_regrow.any():
+            # So long a trough is rounding noise, and troughs are then given up for good.
+            goes_on = self._are_low(now).any() | (now.in_trough >= _LONGEST_TROUGH)
+            now = now._replace(in_trough=jnp.where(goes_on, now.in_trough + 1, 0))
         return now._replace(steps=now.steps + 1, status=status)
 
     def _skips(self, now: Progress, t1: Value, y1: Value, leg: Leg) -> Value:

@@ -248,6 +248,7 @@ class Distribution(Result):
                 f"initial= holds a sweep of the shape {self.states.shape[:-2]}, which cannot "
                 f"start one of {swept.shape}."
             )
+        self.origin.swept.check_order(swept.names)
         for name in set(swept.names) & set(own) - set(self.sweep):
             raise ModelError(f"The counts come from initial=, so sweep= cannot set {name!r}.")
         weights = self._row(self.probabilities, -1).reshape(-1, self.states.shape[-2])

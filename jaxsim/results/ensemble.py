@@ -72,9 +72,12 @@ class Ensemble(Sampled):
         structure = network.structure
         if name not in structure.params or name in structure.changing_params:
             raise self._unknown(name)
-        axes = {axis: place for place, axis in enumerate(self.sweep)}
-        for axis, values in varied.items():
-            varied[axis] = values.reshape(-1, *[1] * (len(axes) - axes.get(axis, len(axes)) + 1))
+        later = {axis: len(self.sweep) - place for place, axis in enumerate(self.sweep)}
+        varied = {
+            own: values.reshape(-1, *[1] * (1 if own in self.per_chain else later[own] + 1))
+            for own, values in varied.items()
+            if own not in network.extras
+        }
         varied |= {name: x[..., None] for name, x in self.final.first_counts.items()}
         value = (varied | network.starting_values(varied)).get(name, network.params[name])
         if isinstance(value, Input):

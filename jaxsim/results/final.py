@@ -32,7 +32,7 @@ class Final:
 
     @property
     def touched(self) -> Value:
-        """Whether each entry of `changed` has been changed. If that is not on record, it has."""
+        """Whether each entry of `changed` was set on the way. If that is not on record, it has."""
         return self.memory.get("touched", np.ones(np.shape(self.changed), bool))
 
     @property

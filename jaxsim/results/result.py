@@ -50,6 +50,14 @@ class Sweep:
     def axes(self) -> dict[str, Value]:
         return dict(zip(self.names, self.values, strict=True))
 
+    def check_order(self, names: Iterable[str]) -> None:
+        """Refuses a later sweep that has one of these names on another axis."""
+        if any(x in self.names and self.names.index(x) != axis for axis, x in enumerate(names)):
+            raise ModelError(
+                f"initial= holds a sweep over {', '.join(self.names)}. Keep that order in sweep=, "
+                "or leave sweep= out."
+            )
+
     @property
     def shape(self) -> tuple[int, ...]:
         return tuple(np.shape(axis)[-1] for axis in self.values)

@@ -5,7 +5,7 @@ from pathlib import Path
 import jax
 import numpy as np
 import pytest
-from expectations import assert_poisson
+from expectations import assert_mean, assert_poisson
 from numpy.testing import assert_allclose
 
 import jaxsim as js
@@ -26,7 +26,7 @@ def test_params_overrule_the_sweep_that_carries_over(method):
     dosed = js.simulate(SOURCE, [1.0], n=500, seed=0, method=method, sweep={"k": [10, 100]})
     washed = js.simulate(SOURCE, [2.0], method=method, initial=dosed.final, params={"k": 0})
     assert_made(washed, [10, 100])
-    assert list(washed.sweep["k"]) == [10, 100]
+    assert list(washed.sweep["k"]) == [10, 100] and not washed["k"].any()
 
 
 @BOTH
@@ -39,6 +39,8 @@ def test_only_what_events_have_changed_carries_over(method):
     assert_made(run(2.0, initial=run(1.0, params={"k": 50}).final), [51])
     set_back = run(7.0, params={"k": 2})  # to the value that it started from
     assert_made(run(18.0, initial=run(8.0, initial=set_back.final).final), [2 * 17 + 7])
+    unmoved = run(5.5, params={"k": 7})
+    assert_made(run(5.9, initial=unmoved.final), [7 * 5.9])
 
 
 def test_counts_cannot_be_swept_anew():
@@ -47,6 +49,22 @@ def test_counts_cannot_be_swept_anew():
     assert (again["X"] >= first["X"]).all()
     with pytest.raises(js.ModelError, match="cannot set 'X'"):
         js.simulate(SOURCE, [2.0], initial=first.final, sweep={"X": [5, 6]})
+
+
+def test_a_sweep_cannot_change_its_order():
+    sweep = {"k": [1, 2], "X": [0, 9]}
+    first = js.simulate(SOURCE, [1.0], seed=0, sweep=sweep)
+    for start in (first.final, js.master.solve(SOURCE, [1.0], sweep=sweep)):
+        with pytest.raises(js.ModelError, match="Keep that order"):
+            js.simulate(SOURCE, [2.0], seed=0, initial=start, sweep=dict(reversed(sweep.items())))
+
+
+def test_a_formula_reads_the_counts_that_a_distribution_came_from():
+    net = js.Network("S + I -> 2 I @ 2/N\nI -> S @ 1", {"N": "S + I"}, {"S": 9, "I": 1})
+    law = js.master.solve(net, [1.0, 2.0], initial={"S": 90, "I": 10})
+    whole = js.master.solve(net, [3.0], initial={"S": 90, "I": 10}).mean("I")
+    assert_allclose(js.master.solve(net, [1.0], initial=law).mean("I"), whole)
+    assert_mean(js.simulate(net, [1.0], n=2000, seed=0, initial=law)["I"], whole.item())
 
 
 def test_a_formula_keeps_the_first_counts_but_follows_new_parameters():
@@ -62,7 +80,7 @@ def test_a_formula_keeps_the_first_counts_but_follows_new_parameters():
     assert_allclose(final["X"], [60, 120])
 
 
-def test_a_state_saved_with_less_room_for_events_goes_on():
+def test_a_state_with_no_record_of_what_events_set_goes_on():
     old = js.open(Path(__file__).parents[1] / "results" / "format1" / "pending_events.nc")
     later = js.simulate(old.network, [7.0], initial=old.final)
     assert (later["X"] == old["X"]).all() and (later["Y"] == 4).all()

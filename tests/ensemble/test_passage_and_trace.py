@@ -97,3 +97,10 @@ def test_a_trace_follows_steps_and_will_not_average_a_ramp():
     assert path.mean("stepped") == 0.25
     with pytest.raises(js.ModelError, match="between events"):
         path.mean("ramp")
+
+
+def test_a_threshold_counts_though_an_event_resets_it():
+    net = js.Network("0 -> X @ 1", events=js.Event(when="X >= 5", set={"X": 0}))
+    passage = js.first_passage(net, "X >= 5", 100.0, n=2000, seed=0)
+    assert_mean(passage.times, 5)
+    assert (passage.state["X"] == 5).all()

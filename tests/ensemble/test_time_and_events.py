@@ -175,8 +175,13 @@ def test_going_on_with_other_events_runs_none_twice(before, after):
 
 
 @pytest.mark.slow
-def test_a_delayed_event_has_more_room_on_request():
-    net = js.Network("X -> 0 @ 0", events=js.Event(every=1, delay=70, set={"X": "X + 1"}))
-    with pytest.raises(js.SimulationError, match=r"t = 65.*max_pending="):
-        js.simulate(net, [100.0], seed=0)
-    assert js.simulate(net, [100.0], seed=0, max_pending=72)["X"].item() == 30
+def test_a_delayed_event_gets_the_room_that_it_needs():
+    net = js.Network("X -> 0 @ 0", events=js.Event(every=1, delay=20, set={"X": "X + 1"}))
+    run = js.simulate(net, [30.0], seed=0)
+    assert run["X"].item() == 10 and js.simulate(net, [50.0], initial=run.final)["X"].item() == 30
+    assert js.first_passage(net, "X >= 3", 30.0, seed=0).times.item() == 23
+    assert (
+        js.statistics(net, [30.0], seed=0).mean("X") == js.trace(net, 30.0, seed=0)["X"][-1] == 10
+    )
+    flagged = [js.simulate(net, [30.0], seed=0, on_failure="flag", max_pending=k) for k in (8, 32)]
+    assert [own.status.item() for own in flagged] == [js.Status.BAD_EVENT, js.Status.OK]

@@ -32,7 +32,7 @@ def play(events, end, t0=0.0, slots=8, **values):
     state = queue.start(scope((), values, t))
     while t <= just_after(end):
         settled, t = visit(state, values, rng, t)
-        state, _, values, rng, status, _ = settled
+        state, _, values, rng, status, _ = settled[:6]
         if status:
             break
     return dict(zip(network.params, map(float, values), strict=True)), settled

@@ -154,3 +154,5 @@ def test_a_formula_that_would_not_follow_what_it_reads_is_refused():
             net.replace(**change)
     ramp = {"dose": js.Steps({0: 3, 5: 0}), "k": 1}
     assert net.replace(params=ramp, initial={"X": "dose"}).initial == {"X": 3}
+    resting = js.Network("X -> 0 @ 1", {"X0": "2*dose", "dose": ramp["dose"]}, {"X": "X0"})
+    assert resting.initial == {"X": 6}

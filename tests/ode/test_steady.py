@@ -125,3 +125,5 @@ def test_growth_as_a_root_makes_zero_unstable():
     net = js.Network("X -> 2 X ; 2*X^n\nX -> 0 @ 0.5", {"n": 0.75})
     assert [(round(x["X"]), x.stable) for x in steady_states(net)] == [(0, False), (256, True)]
     assert steady_states(net, params={"n": 2})[0].stable
+    pair = js.Network("0 -> X ; 3*sqrt(X*Y)\n0 -> Y ; X/(1 + X)\nX -> 0 @ 1\nY -> 0 @ 1")
+    assert [x.stable for x in steady_states(pair)] == [False, True]

@@ -1,5 +1,6 @@
 """What error control alone would miss: deep troughs, and windows on a steady course."""
 
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -21,12 +22,11 @@ S -> 0 @ 4e-5
 @pytest.mark.parametrize(
     ("lines", "names"),
     [
-        (SEIR, {"E", "I"}),
-        (SEIR + "0 -> I @ 1", set()),
-        ("X -> 2 X ; X*(1 - X/9)\nD + X -> D @ 1\nD -> 0 @ 1", {"X"}),
+        (SEIR, {"S", "E", "I"}),
+        ("X -> 2 X ; X*(1 - (X/9)^2)\nX -> Dead @ 1\n0 -> X @ 0", {"X"}),
         ("A -> B @ 1\nB -> C @ 1", set()),
         ("A -> X @ 1\nX -> 2 X ; hill(X, 1, 2)", {"A", "X"}),
-        ("0 -> X ; 1 - X", set()),
+        ("S -> I ; S*(1 - exp(-I))\nI -> 0 @ 1", set()),
     ],
 )
 def test_which_variables_may_regrow(lines, names):
@@ -35,9 +35,19 @@ def test_which_variables_may_regrow(lines, names):
 
 
 def test_a_population_comes_back_from_1e_minus_40():
-    net = js.Network("X -> 2 X @ 1\nX -> 0 @ d", {"d": js.Steps({0: 2, 100: 0})}, {"X": 100})
+    net = js.Network("X -> 2 X @ 1\nX <-> 0 @ d, 0", {"d": js.Steps({0: 2, 100: 0})}, {"X": 100})
     assert_allclose(solve(net, [200.0])["X"], 100, rtol=1e-4)
     assert_allclose(js.moments.solve(net, [200.0]).mean("X"), 100, rtol=1e-4)
+
+
+@pytest.mark.parametrize(
+    "loss",
+    ["X -> 0 ; 1 - exp(-X)", js.Reaction("X -> 0", propensity=lambda x, *_: 1 - jnp.exp(-x["X"]))],
+    ids=["formula", "function"],
+)
+def test_rounding_noise_in_a_dying_population_is_not_followed(loss):
+    net = js.Network(["X -> 2 X @ 0.1", loss], initial={"X": 3})
+    assert_allclose(solve(net, [100.0])["X"], 0, atol=1e-12)
 
 
 def test_an_epidemic_returns_on_time_and_settles():
@@ -62,7 +72,8 @@ def test_an_epidemic_returns_on_time_and_settles():
     [
         ("where(age > 30 and age < 35, 10, 0)", 50),
         ("where(age % 24 < 1, 1, 0)", 5),
-        ("exp(-(age - 50)^2)", np.sqrt(np.pi)),
+        ("exp(-(age - 50)*(age - 50))", np.sqrt(np.pi)),
+        ("tanh(9*(age - 60)) - tanh(9*(age - 61))", 2),
     ],
 )
 def test_a_window_in_a_steadily_growing_variable_is_not_stepped_over(law, total):

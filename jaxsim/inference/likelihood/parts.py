@@ -14,6 +14,7 @@ from jaxsim.inference.likelihood.free import Slot
 from jaxsim.inference.likelihood.measurements import Initial, Measurements, numbered
 from jaxsim.inference.likelihood.workload import Workload
 from jaxsim.master import Stationary
+from jaxsim.master.starts import with_counts_behind
 from jaxsim.network import Network
 from jaxsim.network.arguments import check_inputs
 from jaxsim.network.expression import Symbol
@@ -134,6 +135,7 @@ def split(
     """
     _check_names(network, table)
     network, start = _with_settings(network, table, initial)
+    network = with_counts_behind(network, start)
     t0 = t0 if table.t0 is None else table.t0
     if t0.ndim or is_traced(t0) or not np.isfinite(t0):
         raise ModelError("t0 must be one finite number, which is not traced.")
