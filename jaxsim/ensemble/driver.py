@@ -16,7 +16,7 @@ import numpy as np
 from jaxsim import lockstep
 from jaxsim.ensemble import failures, resuming, sprinting
 from jaxsim.ensemble.moving import Burst
-from jaxsim.ensemble.saving import Saving, save_once, save_until_due
+from jaxsim.ensemble.saving import Saving, save_until_due
 from jaxsim.ensemble.state import Observer, State
 from jaxsim.ensemble.stops import follow_inputs, make_stop, snapped, watched
 from jaxsim.ensemble.windows import blank_window
@@ -24,7 +24,7 @@ from jaxsim.lockstep import Chain, Scalar, for_range, when
 from jaxsim.methods.firing import DELAYS, failing
 from jaxsim.methods.method import Exact, Method, Scratch
 from jaxsim.methods.system import NUMBERS, Line, Position, Setting, System
-from jaxsim.network.switches import just_after
+from jaxsim.network.switches import just_after, just_before
 from jaxsim.results.status import Status
 
 
@@ -156,12 +156,11 @@ class Driver(lockstep.Program):
         horizon = jnp.where(stuck, np.inf, state.horizon)
         fault = jnp.where(stuck, np.int32(Status.OK), position.fault)
         held = state._replace(arrival=arrival, horizon=horizon)
-        save = functools.partial(save_once, self.observer, chain, held)
         saving = Saving(state.saved, state.next_save, fault)
-        saved, next_save, fault = save_until_due(chain, held, save, saving)
+        saved, next_save, fault = save_until_due(self.observer, chain, held, saving, lambda _: held)
         done = (saved == times.width) | state.passed
         position = failing(position._replace(fault=fault), stuck & ~done, Status.BAD_PROPENSITY)
-        due = (horizon <= just_after(next_save)) & (jnp.minimum(horizon, next_save) <= arrival)
+        due = (just_before(horizon) <= next_save) & (jnp.minimum(horizon, next_save) <= arrival)
         state = state._replace(position=position, saved=saved, next_save=next_save)
         at_limit = ~done & ~due & (self.method.work(position) >= state.watchdog.limit)
         state = when(at_limit, functools.partial(failures.look, self.system, chain), state)

@@ -11,6 +11,7 @@ from jaxsim.ensemble.readout import Readout
 from jaxsim.ensemble.state import Observer, State
 from jaxsim.errors import ModelError
 from jaxsim.lockstep import Chain, Output, Scalar, for_range, only_if
+from jaxsim.lockstep.elementary import whole_number
 from jaxsim.methods.system import MAX_COUNT, Position, Setting
 from jaxsim.results.ensemble import gap_value
 from jaxsim.results.status import Status
@@ -84,7 +85,10 @@ class Paths(Reading):
         times, (low, high) = chain.buffer("times").width, _exact_range(self.dtypes[0])
 
         def store_count(place: Scalar, value: Scalar, fits: Scalar) -> Scalar:
-            chain.buffer("counts")[place * times + state.saved] = value
+            stored = value if self.dtypes[0].kind == "f" else whole_number(value)
+            chain.buffer("counts")[place * times + state.saved] = stored  # a gap, unless it fits
+            if low <= -MAX_COUNT:
+                return fits & (jnp.abs(value) <= float(high))
             return fits & (value >= float(low)) & (value <= float(high))
 
         def store_real(place: Scalar, value: Scalar, _: None) -> None:

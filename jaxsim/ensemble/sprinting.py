@@ -10,10 +10,9 @@ from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 
 from jaxsim.ensemble.moving import Burst
-from jaxsim.ensemble.saving import Saving, save_once, save_until_due
+from jaxsim.ensemble.saving import Saving, save_until_due
 from jaxsim.ensemble.state import State
 from jaxsim.lockstep import Scalar, for_range, select, when
 from jaxsim.lockstep.lane import current
@@ -21,7 +20,6 @@ from jaxsim.methods.system import Position
 from jaxsim.results.status import Status
 
 _FEWEST_STEPS, _MOST_STEPS = 8, 32  # in a sprint; a stop loses half of them
-_STRIDE = 4  # steps, in the search for a saved time
 _SPRINTS = 64  # in a row, unless a chain stalls
 
 Moment = tuple[Position, Any]  # with what the observer has seen
@@ -31,7 +29,7 @@ def run(burst: Burst) -> tuple[State, Scalar]:
     """As `Burst.run`, which it leaves the chains to if the lanes have no room for a history."""
     lanes, state = current(), burst.state
     moment = state.position, state.seen
-    most = min(lanes.history_length(moment), _MOST_STEPS) // _STRIDE * _STRIDE
+    most = min(lanes.history_length(moment), _MOST_STEPS) // _FEWEST_STEPS * _FEWEST_STEPS
     if most < _FEWEST_STEPS:
         return burst.run()
 
@@ -91,33 +89,26 @@ def _sprint(
 
         return for_range(1, steps + 1, look, (np.int64(0), start[0].now))
 
-    def strides_until(time: Scalar) -> Scalar:
-        """For a time before the last good firing. Vectors count strides, and lanes the rest."""
+    def steps_until(time: Scalar) -> Scalar:
+        """For a time before the last good firing. Looks that share a sum run side by side."""
+        ends = range(_FEWEST_STEPS, most, _FEWEST_STEPS)
+        marks = [jnp.where(k < steps, time_of(np.int64(k)), np.inf) for k in ends]
+        k = _FEWEST_STEPS * sum((mark <= time for mark in marks), np.int64(0))
+        k += 2 * sum(
+            (time_of(k + more) <= time for more in range(2, _FEWEST_STEPS, 2)), np.int64(0)
+        )
+        return k + (time_of(k + 1) <= time)
 
-        def count(stride: Scalar, so_far: Scalar) -> Scalar:
-            return so_far + (time_of(_STRIDE * stride) <= time)
-
-        return for_range(1, lax.div(steps, np.int64(_STRIDE)), count, np.int64(0))
-
-    def steps_until(time: Scalar, strides: Scalar) -> Scalar:
-        k = _STRIDE * strides
-        return sum((time_of(k + more) <= time for more in range(1, _STRIDE)), k)
-
-    def save(saving: Saving) -> Saving:
-        strides = strides_until(saving.next_save)
-
-        def from_history(saving: Saving) -> Saving:
-            position, seen = after(steps_until(saving.next_save, strides))
-            then = state._replace(position=position, seen=seen)
-            return save_once(burst.observer, burst.chain, then, saving)
-
-        return when(strides >= 0, from_history, saving, rare=True)  # each lane has its own row
+    def state_at(time: Scalar) -> State:
+        position, seen = after(steps_until(time))
+        return state._replace(position=position, seen=seen)
 
     def until_the_failed_save(_: Scalar) -> Scalar:
-        return steps_until(saving.next_save, strides_until(saving.next_save))
+        return steps_until(saving.next_save)
 
     kept, now = when(~is_good(steps), last_good, (steps, time_of(steps)))
-    saving = save_until_due(burst.chain, state._replace(arrival=now), save, saving)
+    held = state._replace(arrival=now)
+    saving = save_until_due(burst.observer, burst.chain, held, saving, state_at)
     kept = when(saving.fault != Status.OK, until_the_failed_save, kept, rare=True)
     end = after(steps), now
     moment, arrival = when(kept < steps, lambda _: (after(kept), time_of(kept + 1)), end, rare=True)

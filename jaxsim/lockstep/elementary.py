@@ -33,6 +33,12 @@ def float_of_words(high: Scalar, low: Scalar) -> Scalar:
     return lax.bitcast_convert_type(bits, np.float64)
 
 
+@jax.jit
+def whole_number(x: Scalar) -> Scalar:
+    """As int64, or anything if it does not fit. The fused engine then skips a cast's checks."""
+    return x.astype(np.int64)
+
+
 def polynomial(x: Scalar, coefficients: Sequence[float] | np.ndarray) -> Scalar:
     """Lowest power first, by Estrin's scheme: its products do not wait for each other."""
     terms = list(np.array(coefficients, x.dtype))

@@ -179,6 +179,12 @@ def _same(b: Builder, dtype: np.dtype, x: Value, **_: Any) -> Value:
     return x
 
 
+# Functions of `elementary` that have a shorter form in LLVM than in JAX.
+BY_NAME: dict[str, Callable[..., Value]] = {
+    "multiply_add": _intrinsic("fmuladd"),
+    "float_of_words": _float_of_words,
+    "whole_number": lambda b, dtype, x: b.fptosi(x, b.like(x, I64)),
+}
 RULES: dict[str, Rule] = {
     "add": _arithmetic("fadd", "add", "or_"),
     "add_any": _arithmetic("fadd", "add", "or_"),
@@ -220,8 +226,7 @@ RULES: dict[str, Rule] = {
     "floor": _intrinsic("floor"),
     "ceil": _intrinsic("ceil"),
     "round": _round,
-    "multiply_add": _intrinsic("fmuladd"),
-    "float_of_words": _float_of_words,
+    **BY_NAME,
     "select_n": _select,
     "convert_element_type": convert,
     "bitcast_convert_type": _bitcast,

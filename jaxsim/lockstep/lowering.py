@@ -111,7 +111,7 @@ class Lowering:
 
     def _equation(self, equation: Equation, operands: list[Unrolled]) -> Any:
         name, params = equation.primitive.name, equation.params
-        if name == "jit" and params["name"] in ("multiply_add", "float_of_words"):
+        if name == "jit" and params["name"] in elementwise.BY_NAME:
             name, params = params["name"], {}
         elif (body := called_jaxpr(equation)) is not None:
             return self.emit(body, operands)

@@ -20,6 +20,11 @@ def just_after(t: Value) -> Value:
     return t + _ROUNDING * abs(t)
 
 
+def just_before(t: Value) -> Value:
+    """The first time that `t` counts as, which may be infinite."""
+    return t * (1 - _ROUNDING * array_module(t).sign(t))
+
+
 def beyond(t: Value) -> Value:
     """A time hardly later than `t`, yet too late to count as it: where `time > t` turns true."""
     return t + array_module(t).maximum(4 * _ROUNDING * abs(t), 1e-200)

@@ -102,6 +102,11 @@ def test_a_float_of_two_words():
     np.testing.assert_array_equal(apply(elementary.float_of_words, high, low), REALS)
 
 
+def test_a_whole_number_of_a_float():
+    wholes = np.array([0, 1, -1, 2**31, -(2**40), 2**53 - 1])
+    np.testing.assert_array_equal(apply(elementary.whole_number, 1.0 * wholes), wholes)
+
+
 def test_operations_on_truth_values():
     def logic(x, y):
         x, y = x > 0, y > 0
@@ -188,8 +193,8 @@ def test_these_tests_reach_every_rule():
     cases = [(exact_reals, 1.0, 1.0), (whole_numbers, 1, 1), (shapes, 1.0, 1), (lax.sqrt, 1.0)]
     reached = {name for f, *args in cases for name in primitives(jax.make_jaxpr(f)(*args))}
     rules = {*elementwise.RULES, *arrays.REARRANGING, *arrays.COMPUTING}
-    # The first two are our own functions; not every release of JAX has the others.
-    assert rules - reached <= {"multiply_add", "float_of_words", "stack", "unstack"}
+    # Those known by name are our own functions; not every release of JAX has the other two.
+    assert rules - reached <= {*elementwise.BY_NAME, "stack", "unstack"}
 
 
 def test_another_primitive_is_named_and_runs_on_vmap():
