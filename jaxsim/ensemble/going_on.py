@@ -50,6 +50,12 @@ def first_grid(
                 f"The counts come from initial=, so sweep= and per_chain= cannot set {name!r}. "
                 f"To change it on the way, use js.Event(at=..., set={{{name!r}: ...}})."
             )
+    for name, formula in network.assigned:
+        if name in params and not final.first_counts and network.structure.reads_counts(formula):
+            raise ModelError(
+                f"The formula of {name!r} would read the very first counts, which initial= does "
+                f"not hold. To use the final ones, pass per_chain={{{name!r}: final[...]}}."
+            )
     shape = tuple(map(np.size, (sweep or earlier).values()))
     if final.swept.shape not in ((), shape) or final.n not in (1, n):
         raise ModelError(
@@ -90,14 +96,23 @@ def counts_behind_params(network: Network, grid: Grid, n: int) -> Value:
 
 
 def remembered(
-    network: Network, earlier: Final | None, first_counts: Value, memory: Mapping[str, Value]
-) -> dict[str, Value]:
-    """The entries of `Final.memory` that a run's solver cannot know by itself."""
-    found = {} if first_counts is None else {"first counts": first_counts}
-    if "touched" in memory:
-        touched, changing = memory["touched"] != 0, np.array(network.structure.changing_params)
-        for place, name in enumerate(earlier.changing if earlier else ()):
-            assert earlier is not None
-            touched = touched | ((changing == name) & earlier.touched[..., [place]])
-        found["touched"] = touched
-    return found
+    network: Network, earlier: Final | None, grid: Grid, changed: Value, touched: Value
+) -> tuple[tuple[str, ...], Value, Value]:
+    """The parameters that events can change, their values, and whether each was ever set.
+
+    They include those that only an earlier run had the events for.
+    """
+    own, index = network.structure.changing_params, network.structure.param_index
+    if earlier is None:
+        return own, changed, touched
+    left = [x for x in earlier.changing if x in index and x not in (*own, *network.extras)]
+    names = (*own, *left)
+    if left:
+        xp, shape = array_module(changed, grid.values), (*changed.shape[:-1], len(left))
+        rows = math.prod(grid.shape), *shape[-2:]
+        values = xp.broadcast_to(grid.values[..., [index[name] for name in left]], rows)
+        changed = xp.concatenate([changed, values.reshape(shape)], -1)
+        touched = array_module(touched).concatenate([touched, np.zeros(shape, bool)], -1)
+    for place, name in enumerate(earlier.changing):
+        touched = touched | ((np.array(names, str) == name) & earlier.touched[..., [place]])
+    return names, changed, touched

@@ -144,7 +144,12 @@ class Study:
     def final_state(
         self, amounts: Value, changed: Value, memory: dict[str, Value], layout: Any
     ) -> Final:
-        memory = memory | going_on.remembered(self.network, self.final, self.first_counts, memory)
+        touched = memory.get("touched", np.ones(changed.shape)) != 0
+        changing, changed, touched = going_on.remembered(
+            self.network, self.final, self.grid, changed, touched
+        )
+        memory = memory | ({"touched": touched} if changing else {})
+        memory |= {} if self.first_counts is None else {"first counts": self.first_counts}
         return Final(
             time=self.times[-1],
             amounts=amounts,
@@ -153,7 +158,7 @@ class Study:
             key=self.key,
             swept=self.swept,
             species=self.network.species,
-            changing=self.network.structure.changing_params,
+            changing=changing,
             layout=layout,
         )
 

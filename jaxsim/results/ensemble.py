@@ -72,6 +72,9 @@ class Ensemble(Sampled):
         structure = network.structure
         if name not in structure.params or name in structure.changing_params:
             raise self._unknown(name)
+        shape = (*np.shape(self.status), len(self.times))
+        if name in self.final.changing:  # an earlier run's events could set it
+            return array_module(self.final.changed).broadcast_to(self.final[name][..., None], shape)
         later = {axis: len(self.sweep) - place for place, axis in enumerate(self.sweep)}
         varied = {
             own: values.reshape(-1, *[1] * (1 if own in self.per_chain else later[own] + 1))
@@ -84,7 +87,7 @@ class Ensemble(Sampled):
             value = value(self.times)
         elif name in network.extras:
             raise self._unknown(name)
-        return array_module(value).broadcast_to(value, (*np.shape(self.status), len(self.times)))
+        return array_module(value).broadcast_to(value, shape)
 
     def _complete(self, answer: Value, extra_axes: int = 0) -> Value:
         """NaN at the times that some chain did not reach."""

@@ -84,3 +84,22 @@ def test_a_state_with_no_record_of_what_events_set_goes_on():
     old = js.open(Path(__file__).parents[1] / "results" / "format1" / "pending_events.nc")
     later = js.simulate(old.network, [7.0], initial=old.final)
     assert (later["X"] == old["X"]).all() and (later["Y"] == 4).all()
+
+
+@BOTH
+def test_a_parameter_stays_set_once_its_event_is_dropped(method):
+    event = js.Event(at="start", set={"k": 50})
+    net = js.Network("0 -> X @ k", {"k": 1.0, "start": 0.5}, events=[event])
+    first = js.simulate(net, [1.0], n=400, seed=0, method=method, sweep={"start": [0.5, 9.0]})
+    plain = net.replace(events=[])
+    second = js.simulate(plain, [2.0], method=method, initial=first.final)
+    assert_allclose(second["k"][:, 0, 0], [50, 1])
+    third = js.simulate(plain.replace({"k": 3}), [3.0], method=method, initial=second.final)
+    assert_allclose(third["k"][:, 0, 0], [50, 3])
+    assert_made(third, [0.5 + 2.5 * 50, 2 + 3])
+
+
+def test_a_new_formula_cannot_read_counts_that_were_not_kept():
+    first = js.simulate(SOURCE, [1.0], seed=0, initial={"X": 50})
+    with pytest.raises(js.ModelError, match="very first counts"):
+        js.simulate(SOURCE, [2.0], initial=first.final, params={"k": "X"})
