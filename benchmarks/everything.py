@@ -33,8 +33,13 @@ class Row(NamedTuple):
 
 
 def later_and_ratio(job):
-    result, seconds = settled(lambda: job.ours(0))
-    return seconds, job.peer_seconds(result) / seconds
+    """The two take turns, so that a busy spell of the machine slows both."""
+    ours, theirs = [], []
+    for _ in range(3):
+        result, seconds = settled(lambda: job.ours(0))
+        ours.append(seconds)
+        theirs.append(job.peer_seconds(result))
+    return min(ours), min(theirs) / min(ours)
 
 
 def measure(name):

@@ -46,7 +46,7 @@ def ensemble_row(net, end):
     peer = rebop_seconds(net, end) * CHAINS / seconds
     jitted = jax.jit(lambda seed: run(seed=seed))
     under_jit = seconds / best(lambda: jitted(0))[1]
-    tenfold = 10 * seconds / timed(lambda: run(10 * CHAINS))[1]
+    tenfold = 10 * seconds / best(lambda: run(10 * CHAINS))[1]
     use_threads(2)
     return result.firings.sum() / seconds, peer, under_jit, tenfold, seconds / best(run)[1], first
 

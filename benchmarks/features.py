@@ -1,4 +1,4 @@
-"""What inputs, events, sums and uneven sweeps cost, as a share of the plain firings a second.
+"""What events, saving, sums and uneven sweeps cost, as a share of the plain firings a second.
 
 python benchmarks/features.py
 """
@@ -15,8 +15,14 @@ import jaxsim as js
 CHAINS = 2048
 
 
-def rate(net, end, solve=js.simulate, **options):
-    return firing_rate(lambda: solve(net, end, **{"n": CHAINS, "seed": 0} | options))
+def run(net, end, solve=js.simulate, **options):
+    return lambda: solve(net, end, **{"n": CHAINS, "seed": 0} | options)
+
+
+def share(call, plain):
+    """They take turns, so that a busy spell of the machine slows both."""
+    ours, theirs = np.max([[firing_rate(own, 1) for own in (call, plain)] for _ in range(8)], 0)
+    return ours / theirs
 
 
 def peak_megabytes():
@@ -39,16 +45,15 @@ def main():
         "a condition on a count": gene.replace(events=js.Event(when="M > 18", set={"M": 10})),
         "a rate with sin(t)": wave,
     }
-    plain = rate(gene, end)
     for label, net in variants.items():
-        print(f"{label:34}{rate(net, end) / plain:6.0%}", flush=True)
-    print(f"{'1,001 saved times':34}{rate(gene, np.linspace(0, end, 1001)) / plain:6.0%}")
+        print(f"{label:34}{share(run(net, end), run(gene, end)):6.0%}", flush=True)
     uneven, even = np.geomspace(0.1, 10, 16), np.full(16, 2.2)
-    shares = [rate(gene, end, n=CHAINS // 8, sweep={"km": km}) for km in (uneven, even)]
-    print(f"{'a sweep 100-fold uneven in work':34}{shares[0] / shares[1]:6.0%}")
+    sweeps = [run(gene, end, n=CHAINS // 8, sweep={"km": km}) for km in (uneven, even)]
+    print(f"{'a sweep 100-fold uneven in work':34}{share(*sweeps):6.0%}")
     for name, (net, end) in EXACT.items():
-        share = rate(net, end, js.statistics) / rate(net, end)
-        print(f"{'statistics of ' + name:34}{share:6.0%}", flush=True)
+        dense = share(run(net, np.linspace(0, end, 1001)), run(net, end))
+        summed = share(run(net, end, js.statistics), run(net, end))
+        print(f"{name:9}1,001 saved times {dense:4.0%}, statistics {summed:4.0%}", flush=True)
 
 
 if __name__ == "__main__":

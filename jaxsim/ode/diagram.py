@@ -149,8 +149,8 @@ def _step(algebra: Algebra, stride: Stride, shared: tuple) -> tuple:
     )
 
 
-def _lies_on(curve: Curve, points: list[Point], z: np.ndarray) -> bool:
-    path, units = np.array([point.z for point in points]), curve.units(z)
+def _lies_on(curve: Curve, path: np.ndarray, z: np.ndarray) -> bool:
+    units = curve.units(z)
     distances = np.linalg.norm((path - z) / units, axis=1)
     if distances.min() < 1e-4:
         return True
@@ -200,14 +200,14 @@ def bifurcation(
         return jax.tree.map(lambda x: x[0], found)
 
     curve = Curve(steps, floors)
-    curves: list[list[Point]] = []
+    curves: list[Point] = []  # each with a row for each of its points
     for z in sorted(seeds, key=lambda z: z[-1] in (0, 1)):  # the ends may be degenerate
-        if not any(_lies_on(curve, points, z) for points in curves):
-            curves += [points] if len(points := curve.through(z)) > 1 else []
+        is_known = any(_lies_on(curve, own.z, z) for own in curves)
+        if not is_known and len(points := curve.through(z)) > 1:
+            curves.append(Point(*map(np.array, zip(*points, strict=True))))
 
     branches, folds = [], []
-    for points in curves:
-        zs, _, _, slopes, is_fold = map(np.array, zip(*points, strict=True))
+    for zs, _, _, slopes, is_fold in curves:
         values = along.value_at(zs[:, -1])
         grid = make_grid(middle, {name: values})
         numbers = Numbers(grid.amounts[:, 0].T, grid.values[:, 0].T, middle.extras)
