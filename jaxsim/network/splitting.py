@@ -6,6 +6,7 @@ still stops a run as a negative propensity.
 
 from jaxsim.errors import ModelError
 from jaxsim.network.expression import (
+    ONE,
     ZERO,
     Call,
     Expression,
@@ -19,6 +20,7 @@ from jaxsim.network.expression import (
     total,
 )
 from jaxsim.network.reaction import Step
+from jaxsim.network.remainders import is_remainder, taken_from_total
 from jaxsim.network.structure import Structure
 
 Parts = tuple[Expression, Expression]  # the value is the first less the second
@@ -32,9 +34,13 @@ _SIGN_KEEPING = frozenset(
 def split(step: Step, structure: Structure) -> list[Step]:
     """One reaction if the law has no backward term, or else two."""
     assert step.law is not None
-    splitter = _Splitter(step, structure)
-    forward, backward = splitter.parts(step.law, frozenset())
-    if backward == ZERO:
+    # In kon*(total - C) - koff*C the first difference is an amount. Alone, it may be a net flow.
+    for keeps_remainders in (True, False):
+        splitter = _Splitter(step, structure, keeps_remainders)
+        forward, backward = splitter.parts(step.law, frozenset())
+        if backward != ZERO:
+            break
+    else:
         return [step._replace(reversible=False)]
     if splitter.makes and not splitter.species(backward) & splitter.products:
         raise splitter.refusal(negative(backward))
@@ -46,8 +52,8 @@ def split(step: Step, structure: Structure) -> list[Step]:
 
 
 class _Splitter:
-    def __init__(self, step: Step, structure: Structure) -> None:
-        self.step, self.structure = step, structure
+    def __init__(self, step: Step, structure: Structure, keeps_remainders: bool) -> None:
+        self.step, self.structure, self.keeps_remainders = step, structure, keeps_remainders
         self.products = {name for name, _ in step.products}
         self.involved = self.products | {name for name, _ in step.reactants}
         self.makes = any(change > 0 for change in step.change().values())
@@ -69,7 +75,10 @@ class _Splitter:
             case Number(value) if value < 0:
                 return ZERO, Number(-value)
             case Symbol(name) if name in self.structure.definitions:
-                opened = self.parts(self.structure.definitions[name], beside)
+                definition = self.structure.definitions[name]
+                if is_remainder(self.structure, definition, self.involved):
+                    return node, ZERO
+                opened = self.parts(definition, beside)
                 return (node, ZERO) if opened[1] == ZERO else opened
             case Call("neg", (inner,)):
                 return self.parts(inner, beside)[::-1]
@@ -119,6 +128,10 @@ class _Splitter:
         if loss == ZERO:
             return node, ZERO
         ahead, behind = self.species(gain), self.species(loss)
+        if not (ahead or behind & beside) and taken_from_total(self.structure, node):
+            needs_reactant = bool(beside & self.involved - self.products)  # which no way back does
+            if self.keeps_remainders or needs_reactant or gain == ONE:
+                return node, ZERO
         if behind & self.products:
             return gain, loss
         if (behind and behind == ahead) or (not behind and ahead & beside):

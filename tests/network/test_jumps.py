@@ -80,3 +80,34 @@ def test_constant_coefficients_are_folded_and_guarded():
 def test_refusals(network, words):
     with pytest.raises(js.ModelError, match=words):
         for_jumps(network)
+
+
+@pytest.mark.parametrize(
+    ("text", "directions"),
+    [
+        ("species $X; X := T - B; J: X -> B; k*X", 1),
+        ("E := T - B - 2*A; J: A -> B; k*E", 1),
+        ("species $R; R := T - B; J: R + A -> B; k*R*A - B", 2),
+        ("J: A -> B; k*A*(T - B) - B", 2),
+        ("J: A -> B; k*A*(T - B)", 1),
+        ("J: -> B; k*(1 - B/30)", 2),
+        ("J: -> B; k*(T - B)", 2),
+        ("v := k*(T - B); J: -> B; v", 2),
+        ("v := T - k*B; J: -> B; v", 2),
+        ("J: B -> 2 B; k*B*(T - B)", 2),
+    ],
+)
+def test_what_is_left_of_a_total_is_an_amount(tmp_path, text, directions):
+    """Antimony's plain arrow marks a reaction as reversible."""
+    (path := tmp_path / "model.ant").write_text(f"species A = 5, B = 3; T = 20; k = 2; {text}")
+    network = js.load(path)
+    jumping = network.restructured(for_jumps(network))
+    rates = jumping.propensities(network.initial)
+    assert len(rates) == directions
+    if text.endswith("- B"):
+        assert_allclose(rates, [2 * 5 * 17, 3])
+
+
+def test_a_gene_written_as_one_less_itself_stays_single(tmp_path):
+    (path := tmp_path / "gene.ant").write_text("J1: -> G; 3*(1 - G); J2: G -> ; G; G = 0")
+    assert_allclose(js.master.stationary(js.load(path)).var("G"), 3 / 16)
