@@ -1,13 +1,26 @@
 """The coordinate along which chains are split."""
 
-from collections.abc import Generator
+import itertools
+from collections.abc import Generator, Sequence
 
 import numpy as np
 
 from jaxsim.ensemble.study import Study
+from jaxsim.errors import ModelError
 from jaxsim.methods import Direct
 from jaxsim.network import Network
-from jaxsim.network.expression import Call, Expression, Symbol, call, negative, product, total
+from jaxsim.network.expression import (
+    ONE,
+    ZERO,
+    Call,
+    Expression,
+    Number,
+    Symbol,
+    call,
+    negative,
+    product,
+    total,
+)
 from jaxsim.network.rates import Scope
 from jaxsim.network.structure import Structure
 from jaxsim.switching.bursts import in_pieces
@@ -16,6 +29,7 @@ from jaxsim.switching.legs import Ends, Order
 from jaxsim.switching.splitting import Climber, Starts
 
 _MOST_HIDDEN = 24  # species
+_MOST_ROUTES = 32
 _SAMPLE = 2048
 _WORTHWHILE = 0.015  # of the variance, to be explained by the hidden species
 
@@ -36,6 +50,26 @@ def closeness(structure: Structure, condition: Expression) -> Expression:
     excess = total([sides[0], negative(sides[1])])
     excess = call("abs", excess) if function in ("eq", "ne") else excess
     return excess if function in ("gt", "ge", "ne") else negative(excess)
+
+
+def routes(structure: Structure, condition: Expression) -> list[Expression]:
+    """Conditions of which one must hold. Along one coordinate, the easiest start would win."""
+    if not isinstance(condition, Call):
+        definition = structure.definitions.get(getattr(condition, "name", ""))
+        found = [] if definition is None else routes(structure, definition)
+    elif condition.function == "or":
+        found = [way for side in condition.arguments for way in routes(structure, side)]
+    elif condition.function == "and":
+        choices = itertools.product(*(routes(structure, side) for side in condition.arguments))
+        found = [call("and", *ways) for ways in itertools.islice(choices, _MOST_ROUTES + 1)]
+    else:
+        found = []
+    if len(found) > _MOST_ROUTES:
+        raise ModelError(
+            f"The condition can be met in more than {_MOST_ROUTES} ways, which are split one by "
+            "one. Give a coordinate= that measures headway along all of them."
+        )
+    return found if len(found) > 1 else [condition]
 
 
 def direction(
@@ -63,24 +97,36 @@ def direction(
         return -1.0 if is_opposed or (first < 0).any() > (first > 0).any() else 1.0
 
 
-def hidden_species(structure: Structure, coordinate: Expression) -> list[int]:
-    """Those that the coordinate does not read, unless they are too many to weigh."""
-    read = structure.leaves(coordinate)
+def hidden_species(structure: Structure, coordinates: Sequence[Expression]) -> list[int]:
+    """Those that some coordinate does not read, unless they are too many to weigh."""
+    read = set.intersection(*(set(structure.leaves(own)) for own in coordinates))
     hidden = [place for place, name in enumerate(structure.species) if Symbol(name) not in read]
     return hidden if len(hidden) <= _MOST_HIDDEN else []
 
 
-def course_for(study: Study, target: Expression, coordinate: Expression) -> Course:
-    """Ends at the target, above a level or on a floor, along a weighted sum of terms."""
+def course_for(
+    study: Study, ways: Sequence[Expression], coordinates: Sequence[Expression]
+) -> Course:
+    """Ends at the target, above a level or on a floor, along a weighted sum of terms.
+
+    A dial picks one of the `ways` to the target. Arriving reads 1 if that is the first way that
+    holds, and -1 if another is, so the ways' probabilities add up.
+    """
     structure = study.system().structure
-    hidden = (Symbol(structure.species[place]) for place in hidden_species(structure, coordinate))
-    terms = [coordinate, *hidden]
-    level, floor, *slopes = dials(2 + len(terms))
-    height = total(map(product, slopes, terms))
+    hidden = [Symbol(structure.species[place]) for place in hidden_species(structure, coordinates)]
+    level, floor, chosen, *slopes = dials(4 + len(hidden))
+    coordinate, credit = coordinates[-1], call("eq", chosen, Number(len(ways) - 1.0))
+    for place in reversed(range(len(ways) - 1)):
+        is_chosen = call("eq", chosen, Number(float(place)))
+        coordinate = call("where", is_chosen, coordinates[place], coordinate)
+        credit = call("where", ways[place], is_chosen, credit)
+    target = call("or", *ways) if ways[1:] else ways[0]
+    height = total(map(product, slopes, [coordinate, *hidden]))
     if isinstance(study.method, Direct):
         structure, target, height = in_pieces(structure, target, height)
     finish_line = call("or", target, call("gt", height, level), call("le", height, floor))
-    return Course(structure, 2 + len(terms), finish_line, (height, target), followed=height)
+    arrival = call("where", target, call("where", credit, ONE, negative(ONE)), ZERO)
+    return Course(structure, 3 + len(slopes), finish_line, (height, arrival), followed=height)
 
 
 def forecast(

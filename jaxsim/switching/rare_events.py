@@ -15,7 +15,7 @@ from jaxsim.network.conditions import parse_condition
 from jaxsim.network.expression import TIME, Symbol, show
 from jaxsim.network.parser import parse
 from jaxsim.network.structure import bind
-from jaxsim.switching.coordinates import closeness, course_for, direction, hidden_species
+from jaxsim.switching.coordinates import closeness, course_for, direction, hidden_species, routes
 from jaxsim.switching.hosting import Options, check_effort, on_host
 from jaxsim.switching.legs import Legs, Plan
 from jaxsim.switching.outcomes import RareEvent
@@ -58,29 +58,35 @@ def rare(
     if isinstance(study.method, Exact) and any(step.bursts for step in structure.reactions):
         study = dataclasses.replace(study, method=Direct())  # which alone can cut them in pieces
     target = parse_condition(structure, condition)
-    nearness = closeness(structure, target)
-    formula = nearness
+    ways = routes(structure, target) if coordinate is None else [target]
+    formulas = nearness = [closeness(structure, way) for way in ways]
     if coordinate is not None:
-        formula = bind(parse(coordinate), structure.names, "coordinate=")
-    reads = {leaf.name if isinstance(leaf, Symbol) else leaf for leaf in structure.leaves(formula)}
+        formulas = [bind(parse(coordinate), structure.names, "coordinate=")]
+    leaves = (leaf for formula in formulas for leaf in structure.leaves(formula))
+    reads = {leaf.name if isinstance(leaf, Symbol) else leaf for leaf in leaves}
     if coordinate is not None and not reads & {*structure.species, *structure.changing_params}:
         raise ModelError(f"coordinate= must read a species, and {coordinate!r} reads none.")
     # Roulette needs the least value on the way, which is known only at firings and stops.
     gambles = not reads & {TIME, *study.network.extras}
-    hidden = hidden_species(structure, formula)
+    hidden = hidden_species(structure, formulas)
 
     def plan(legs: Legs, point: int) -> Plan:
-        study, starts = legs.study, _starts(legs, point)
+        study, starts, rows = legs.study, _starts(legs, point), []
         values = study.grid.values[point % len(study.grid.values), 0]
         likeliest = starts.walkers.amounts[starts.probabilities.argmax()]
-        sign = direction(study.network, (formula, nearness), likeliest, values, study.t0)
         random = np.random.default_rng([*study.key, point])
-        climber = Climber(random, np.array([sign] + [0.0] * len(hidden)), budget)
-        ladder = yield from best_ladder(climber, starts, hidden, study.times[0], gambles)
-        found = yield from estimate(climber, starts, ladder, rtol, size)
-        return *found, len(ladder.rungs), climber.firings
+        for route, pair in enumerate(zip(formulas, nearness, strict=True)):
+            sign = direction(study.network, pair, likeliest, values, study.t0)
+            slopes = np.array([sign] + [0.0] * len(hidden))
+            climber = Climber(random, route, slopes, budget / len(ways))
+            if so_far := sum(row[0] for row in rows):  # far less would be lost in its error
+                climber.log_least = np.log(so_far * rtol / 100)
+            ladder = yield from best_ladder(climber, starts, hidden, study.times[0], gambles)
+            found = yield from estimate(climber, starts, ladder, rtol, size)
+            rows.append((*found, len(ladder.rungs), climber.firings))
+        return _added(rows)
 
-    table, engine = on_host(study, course_for(study, target, formula), ABREAST, plan, _doubts, 5)
+    table, engine = on_host(study, course_for(study, ways, formulas), ABREAST, plan, _doubts, 5)
     probability, error, _, levels, firings = (table[..., column][()] for column in range(5))
     return RareEvent(
         probability=probability,
@@ -90,8 +96,16 @@ def rare(
         t_max=study.times[0],
         origin=study.origin(engine),
         condition=show(target),
-        coordinate=show(formula),
+        coordinate=" or ".join(map(show, formulas)),
     )
+
+
+def _added(rows: list[tuple]) -> tuple:
+    """One row for all routes. One that is in doubt does no harm if it is lost in the error."""
+    probabilities, errors, trusted, levels, firings = map(np.array, zip(*rows, strict=True))
+    error = np.hypot.reduce(errors)
+    is_trusted = (trusted | (probabilities + errors < error / 3)).all()
+    return min(probabilities.sum(), 1.0), error, is_trusted, levels.sum(), firings.sum()
 
 
 def _starts(legs: Legs, point: int) -> Starts:

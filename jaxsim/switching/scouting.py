@@ -23,7 +23,6 @@ _FEWEST_ARRIVALS = 30
 _SCOUTS = 256, 2048
 _MOST_TRIALS, _MOST_RUNGS = 10, 3000
 _SHARE = 0.4  # of the budget
-_UNDERFLOW = -690.0
 _SAFE_FALL, _LEAST_CHANCE = 8.0, 0.02  # roulette begins where prospects are this many times worse
 
 
@@ -58,7 +57,7 @@ def scout(
         best = ladder if has_arrived or best is None or best.log_found == -np.inf else best
         hurry, spread = _hurry_for(ladder.durations, span)
         is_settled = abs(hurry - ladder.hurry) * spread < 0.5
-        if is_settled and (has_arrived or ladder.log_missed < _UNDERFLOW or patience > 1e7):
+        if is_settled and (has_arrived or ladder.log_missed < climber.log_least or patience > 1e7):
             break
         if climber.effort + size * ladder.effort > _SHARE * climber.budget:
             break
@@ -92,9 +91,10 @@ class _Trial:
         arrivals = yield from self.climber.begin(starts, 1)
         crowd = self._bank(arrivals)
         rungs: list[Rung] = []
+        least = self.climber.log_least
         durations, bases, prospects = [], [], []
         variance, effort, stride, log_missed = 0.0, 1e3, 0.0, 0.0
-        while (left := log_total(crowd.log_weight)) > max(self.log_found - 4, _UNDERFLOW):
+        while (left := log_total(crowd.log_weight)) > max(self.log_found - 4, least):
             if len(rungs) == _MOST_RUNGS or (rungs and self._is_spent()):
                 break
             bases.append(crowd.height.min())
@@ -111,7 +111,7 @@ class _Trial:
             durations.append(self._durations(step, starts.walkers.time[0]))
             crowd, stride = self._bank(step.arrivals, step.waiting), _stride(step, bases[-1])
         durations = durations[: np.argmax(self.gains) if self.log_found > -np.inf else None]
-        log_missed = left if -np.inf < left <= _UNDERFLOW else log_missed
+        log_missed = left if -np.inf < left <= least else log_missed
         found = self.log_found, log_missed, [own for own in durations if own.times.size]
         return Ladder(rungs, self.climber.slopes, self.hurry, variance, effort, *found)
 
@@ -152,7 +152,8 @@ class _Trial:
         while (
             step.fraction * step.attempts < _FEWEST_ARRIVALS
             and step.attempts < self.patience
-            and log_total(crowd.log_weight) - np.log(step.attempts) > self.log_found - 6
+            and log_total(crowd.log_weight) - np.log(step.attempts)
+            > max(self.log_found - 6, self.climber.log_least)
             and not self._is_spent()
         ):
             step = yield from self._try(crowd, step.rung, step)

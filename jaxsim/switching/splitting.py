@@ -14,6 +14,7 @@ from jaxsim.switching.legs import Ends, Order, Walkers, joined
 
 ABREAST = 1 << 16  # chains in a launch
 _MOST_STARTS = 1600  # for a group
+_UNDERFLOW = -690.0
 _LONGEST_LEG = 1 / 200  # of the budget
 
 
@@ -95,10 +96,13 @@ def log_total(logs: np.ndarray) -> float:
 class Climber:
     """Sends crowds up from rung to rung, at one point of a sweep, and counts the cost."""
 
-    def __init__(self, random: np.random.Generator, slopes: np.ndarray, budget: float) -> None:
-        self.random, self.budget = random, budget
+    def __init__(
+        self, random: np.random.Generator, route: int, slopes: np.ndarray, budget: float
+    ) -> None:
+        self.random, self.route, self.budget = random, route, budget
         self.slopes = slopes  # the weights of the terms that make up the coordinate
         self.effort = self.firings = self.done = 0.0
+        self.log_least = _UNDERFLOW  # of a probability that is worth finding
 
     def begin(self, starts: Starts, groups: int) -> Generator[Order, Ends, Arrivals]:
         """Gives each group every start, however unlikely: the event may depend on those."""
@@ -128,7 +132,7 @@ class Climber:
     def go(
         self, walkers: Walkers, level: float = np.inf, floor: Any = -np.inf, until: float = np.inf
     ) -> Generator[Order, Ends, Ends]:
-        dials = level, floor, *self.slopes
+        dials = level, floor, self.route, *self.slopes
         ends = yield Order(walkers, dials, _LONGEST_LEG * self.budget, self.done, until)
         self.effort += ends.effort.sum()
         self.firings += ends.firings
@@ -162,7 +166,7 @@ class Climber:
         luck = self.random.random(len(crowd.group))
         fatal = np.append(-np.inf, floors)[np.searchsorted(chances, luck)]
         ends = yield from self.go(crowd.walkers, rung.level, fatal)
-        rows = np.flatnonzero(ends.passed)
+        rows = np.flatnonzero(ends.passed & (ends.readings[1] >= 0))
         if not (np.isfinite(ends.readings[0]) | (ends.readings[1] != 0)).all():
             raise ModelError(
                 "The coordinate is infinite or NaN in a state that was reached. Give a coordinate= "

@@ -154,3 +154,14 @@ def test_a_method_that_leaps_over_levels():
     found = rare(net, "X >= 1095", 1.0, **options)
     error = np.hypot(found.standard_error, plain.standard_error)
     assert abs(found.probability - plain.probability) <= SIGMAS * error
+
+
+@pytest.mark.parametrize("condition", ["X >= 24 or Y >= 98", "(Y >= 98 or X >= 24) and t >= 1"])
+def test_each_way_to_the_target_counts(condition):
+    net, exact = js.Network("0 -> X @ 5\n0 -> Y @ 50"), stats.poisson.sf([23, 97], [5, 50]).sum()
+    assert_near(rare(net, condition, 1.0, seed=0), exact)
+
+
+def test_ways_that_overlap_count_once():
+    found = rare(js.Network("0 -> X @ 5"), "X >= 20 or X > 19 or X >= 22", 1.0, seed=0)
+    assert_near(found, stats.poisson.sf(19, 5))
