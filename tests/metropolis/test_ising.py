@@ -225,3 +225,11 @@ def test_export_and_plots(tmp_path):
 def test_bad_arguments(options, message):
     with pytest.raises(js.ModelError, match=message):
         ising(**{"size": 4, "temperature": 2.0, "sweeps": 10, "seed": 0} | options)
+
+
+@updates
+def test_a_weak_field_leaves_both_phases_their_weights(update):
+    run = ising(4, [0.8, 1.0], 50, n=2000, seed=0, field=-0.02, update=update)
+    exact = [enumerated(4, t, 1, -0.02)["mean_magnetization"] for t in (0.8, 1.0)]
+    with pytest.warns(MixingWarning):
+        assert_average(run, "mean_magnetization", exact)

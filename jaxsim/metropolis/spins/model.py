@@ -17,7 +17,7 @@ from jaxsim.metropolis.arguments import checked_key, checked_temperatures
 from jaxsim.metropolis.spins import whole_lattice, words
 from jaxsim.metropolis.spins.checkerboard import Checkerboard
 from jaxsim.metropolis.spins.lattices import Lattices
-from jaxsim.metropolis.spins.program import Plan, Shuffle, thresholds
+from jaxsim.metropolis.spins.program import Plan, Shuffle, thresholds, turning_thresholds
 from jaxsim.metropolis.spins.single_flips import SingleFlips
 from jaxsim.network.functions import Value, array_module
 from jaxsim.network.inputs import as_floats, is_traced
@@ -66,8 +66,9 @@ def ising(
         temperature: one, or an array of them, in units of energy.
         sweeps: how many to take after warm-up. A sweep is size^2 attempts to flip a spin.
         seed: a whole number or a JAX key.
-        start: "random", "ordered" (a ground state, either way up), "up", "down", or an array of
-            1 and -1 such as an earlier `spins`. By default ordered, or random if `warmup` is 0.
+        start: "random", "ordered" (either way up, by the weights of the two phases), "up",
+            "down", or an array of 1 and -1 such as an earlier `spins`. By default ordered, or
+            random if `warmup` is 0.
         warmup: sweeps taken first and not recorded; by default enough for a small lattice.
         record_every: attempts between records; by default a sweep's.
         update: "random" sites, or the much faster "checkerboard".
@@ -100,6 +101,7 @@ def ising(
         "temperature": temperatures.reshape(-1, 1, 1),  # unread, but makes jax.grad refuse
         "terms": xp.stack([coupling, field])[None, None],
         "thresholds": thresholds(temperatures.ravel(), coupling, field, share)[:, None],
+        "turning": turning_thresholds(temperatures.reshape(-1, 1, 1), coupling, field, size**2),
         "start": program.packing.packed(spins) if packed else spins.reshape(*spins.shape[:2], -1),
     }
     outputs = {name: lockstep.Output(records, np.float64) for name in ("energy", "magnetization")}
@@ -198,7 +200,7 @@ def _start(
     xp, signs = array_module(coupling, field), np.resize(np.array([1, -1], np.int8), size)
     alternates = abs(field) < -4 * coupling
     spins = xp.where(alternates, np.outer(signs, signs), xp.where(field < 0, -spins, spins))
-    return spins, xp.where(alternates | (field == 0), Shuffle.SIGN.value, Shuffle.NOTHING.value)
+    return spins, Shuffle.SIGN.value
 
 
 def _given(start: Any, size: int, replicas: tuple[int, ...]) -> Value:

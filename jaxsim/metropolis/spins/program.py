@@ -62,10 +62,26 @@ def aside(stream: Stream) -> Stream:
     return Stream(*(product ^ (product >> np.uint32(16)) for product in products))
 
 
-def first_stream(key: Any, number: Scalar, shuffle: Scalar) -> tuple[Stream, Scalar]:
+def turning_thresholds(temperatures: Value, coupling: Value, field: Value, sites: int) -> Value:
+    """For each temperature, the weight of the phase that is against the field, times 2^31.
+
+    A cold lattice never turns over by itself. The phases' magnetization is Onsager's and Yang's.
+    """
+    xp = array_module(temperatures, coupling, field)
+    with np.errstate(over="ignore", divide="ignore"):
+        ordered = xp.maximum(1 - xp.sinh(2 * coupling / temperatures) ** -4, 0) ** 0.125
+        chance = 1 / (1 + xp.exp(2 * sites * abs(field) * ordered / temperatures))
+    chance = xp.where(abs(field) < -4 * coupling, 0.5, chance)  # the two ways to alternate
+    return xp.round(chance * 2.0**BITS).astype(np.uint32)
+
+
+def first_stream(
+    key: Any, number: Scalar, shuffle: Scalar, turning: Scalar
+) -> tuple[Stream, Scalar]:
     """A replica's stream, and a word of ones if its start is to be turned over, or else zeros."""
     stream, bits = word(stream_for(key, number))
-    return stream, jnp.where(shuffle == Shuffle.SIGN.value, -(bits >> np.uint32(31)), 0)
+    turns = (shuffle == Shuffle.SIGN.value) & (~bits >> np.uint32(1) < turning)
+    return stream, -turns.astype(np.uint32)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -106,7 +122,8 @@ class Replica(lockstep.Program):
 
     def start(self, chain: Chain) -> State:
         plan = Plan(*chain.buffer("plan").read(0, 3))
-        stream, turned = first_stream(chain.buffer("key").read(0, 2), chain.number, plan.shuffle)
+        key, turning = chain.buffer("key").read(0, 2), chain.buffer("turning")[0]
+        stream, turned = first_stream(key, chain.number, plan.shuffle, turning)
         copy(chain.buffer("thresholds"), LIMITS, KINDS)
         own = self.fill(chain, stream, turned, plan.shuffle == Shuffle.EACH_SPIN.value)
         return State(plan.first_record, np.int64(0), own)

@@ -43,9 +43,11 @@ def _reader(array: Value) -> words.Read:
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1))
-def _filled(packing: words.Packing, n: int, keys: Value, shuffle: Value, start: Value) -> Words:
+def _filled(
+    packing: words.Packing, n: int, keys: Value, shuffle: Value, turning: Value, start: Value
+) -> Words:
     key = keys[..., :1], keys[..., 1:]
-    stream, turned = first_stream(key, jnp.arange(n)[:, None], shuffle)
+    stream, turned = first_stream(key, jnp.arange(n)[:, None], shuffle, turning)
     at_random, given = shuffle == Shuffle.EACH_SPIN.value, jnp.split(start, 2, -1)
     index = jnp.arange(packing.words)
     stream, (black, white) = words.first_words(packing, stream, index, given, turned, at_random)
@@ -84,7 +86,9 @@ def run(
 ) -> dict[str, Value]:
     """What lanes would write. `sweeps` holds the counts of sweeps after which to record."""
     shuffle, thresholds = inputs["plan"][0, 0, 2], jnp.asarray(inputs["thresholds"])
-    lattices = _filled(program.packing, n, inputs["key"], shuffle, inputs["start"])
+    lattices = _filled(
+        program.packing, n, inputs["key"], shuffle, inputs["turning"], inputs["start"]
+    )
     total = sweeps[-1]
     if is_tracing():
         lattices, counts = _swept(program, total, lattices, thresholds)
