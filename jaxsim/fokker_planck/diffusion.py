@@ -20,6 +20,11 @@ from jaxsim.network.rates import Scope
 from jaxsim.network.reaction import Step
 
 
+def _goes_negative(counts: Value, changes: np.ndarray) -> Value:
+    negative = (counts[i] + by[:, None] < 0 for i, by in enumerate(changes.T))
+    return functools.reduce(lambda a, b: a | b, negative)
+
+
 @dataclasses.dataclass(frozen=True)
 class Diffusion(Process):
     spacing: float = 1.0
@@ -87,7 +92,7 @@ class Diffusion(Process):
 
     def _by_move(self, counts: Value, rates: list[Value], scope: Scope) -> Value:
         drifts, spreads = [], []
-        for members in self.lines.values() or [[]]:
+        for line, members in self.lines.items() or [(self._vector({}), [])]:
             drift = spread = np.zeros(counts.shape[1])
             for index, steps in members:
                 burst = sum(
@@ -95,16 +100,22 @@ class Diffusion(Process):
                 )
                 drift = drift + rates[index] * (steps + burst)
                 spread = spread + rates[index] * ((steps + burst) ** 2 + burst * (1 + burst))
-            drifts.append(drift / self.spacing / 2)
-            spreads.append(spread / self.spacing**2 / 2)
+            drift, spread = drift / self.spacing / 2, spread / self.spacing**2 / 2
+            if len(signs := {np.sign(steps) for _, steps in members}) == 1 and len(self.lines) > 1:
+                # To reflect the steps back would drive a one-way reaction faster than its rate.
+                xp, back = array_module(drift, counts), -(signs.pop() or 1) * np.array([line])
+                is_blocked = _goes_negative(counts, back)[0]
+                drift = xp.where(is_blocked, drift / 2, drift)
+                spread = xp.where(is_blocked, abs(drift), spread)
+            drifts.append(drift)
+            spreads.append(spread)
         xp = array_module(*drifts)
         drift, spread = xp.stack(drifts), xp.stack(spreads)
         return xp.concatenate([spread + drift, spread - drift])
 
     def is_walled(self, counts: Value, changes: np.ndarray) -> Value:
         """Amounts reflect at 0 too."""
-        negative = (counts[i] + by[:, None] < 0 for i, by in enumerate(changes.T))
-        return functools.reduce(lambda a, b: a | b, negative, super().is_walled(counts, changes))
+        return _goes_negative(counts, changes) | super().is_walled(counts, changes)
 
     def rates(self, counts: Value, live: Value, numbers: Numbers, t: Value) -> tuple[Value, Value]:
         """A point on a wall stands for half a cell, which empties twice as fast."""

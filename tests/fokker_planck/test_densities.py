@@ -81,3 +81,11 @@ def test_what_is_refused():
         fokker_planck.stationary(js.models.birth_death(), spacing=0.3)
     with pytest.raises(js.ModelError, match="has a delay"):
         fokker_planck.solve(js.Network("0 -> X @ 1 after 2"), 1.0)
+
+
+def test_a_wall_does_not_drive_a_saturated_enzyme():
+    """With its drift exact, the product is the integral of the catalytic rate."""
+    enzyme = js.Network("E + S <-> C @ 1, 1\nC -> E + P @ 0.5", initial={"E": 5, "S": 30})
+    density = fokker_planck.solve(enzyme, np.linspace(0, 2, 401), spacing=0.5)
+    made = np.trapezoid(0.5 * density.mean("C"), density.times)
+    assert density.mean("P")[-1] == pytest.approx(made, rel=1e-3)
