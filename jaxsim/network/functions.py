@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxsim.network.expression import TIME, Expression, Number, Symbol
+from jaxsim.network.expression import TIME, Call, Expression, Number, Symbol
 
 Value = Any  # a NumPy or JAX number or array, perhaps traced
 
@@ -39,8 +39,27 @@ def _power(xp: Any, base: Value, exponent: Value) -> Value:
     return xp.power(base, exponent)
 
 
+@jax.custom_jvp
+def _under_power(top: Value, bottom: Value, exponent: Value) -> Value:
+    return top / bottom
+
+
+@_under_power.defjvp
+def _(primals: tuple, tangents: tuple) -> tuple[Value, Value]:
+    """The root of 0/K is 0 for every K, though its slope there is infinite."""
+    (top, bottom, exponent), ratio = primals, _under_power(*primals)
+    moved = jnp.where((top == 0) & (exponent < 1), 0.0, tangents[1])
+    return ratio, (tangents[0] - ratio * moved) / bottom
+
+
+def power_of_ratio(top: Value, bottom: Value, exponent: Value) -> Value:
+    xp = array_module(top, bottom, exponent)
+    is_plain = array_module(bottom) is np or (isinstance(exponent, float) and exponent >= 1)
+    return _power(xp, top / bottom if is_plain else _under_power(top, bottom, exponent), exponent)
+
+
 def _hill(xp: Any, x: Value, half: Value, steepness: Value, rising: bool) -> Value:
-    ratio = xp.minimum(_power(array_module(x, half, steepness), x / half, steepness), 1e300)
+    ratio = xp.minimum(power_of_ratio(x, half, steepness), 1e300)
     return (ratio if rising else 1.0) / (1.0 + ratio)
 
 
@@ -111,6 +130,9 @@ def evaluate(expression: Expression, lookup: Lookup, t: Value, draw: Draw | None
             return lookup(node.name)
         if node == TIME:
             return t
+        match node:
+            case Call("pow", (Call("div", ratio), exponent)):
+                return power_of_ratio(*(as_number(visit(part)) for part in (*ratio, exponent)))
         name, values = node.function, [visit(argument) for argument in node.arguments]
         truths = len(values) if name in LOGICAL else int(name == "where")
         values = [*map(as_truth, values[:truths]), *map(as_number, values[truths:])]

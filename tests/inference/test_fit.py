@@ -251,3 +251,22 @@ def test_dusp1_induction_predicts_the_other_replicate(data):
     histogram = np.log(np.bincount(counts)[counts] / len(counts)).sum()
     means = pd.Series(counts).groupby(times).transform("mean")
     assert found.converged and score > max(histogram, stats.poisson.logpmf(counts, means).sum())
+
+
+def test_first_bounds_too_tight_for_a_scaled_observable():
+    net = js.Network("0 <-> X @ k, 1", {"k": 50.0}, observables={"y": "0.1*X"})
+    seen = np.random.default_rng(0).poisson(0.1 * np.random.default_rng(1).poisson(200, 100))
+    found = js.fit(net, js.Snapshots({"y": seen}, columns="y", noise=js.Poisson()), "k")
+    assert abs(found.params["k"] - 200) <= SIGMAS * np.sqrt(22 / 100) / 0.1
+
+
+def test_a_rate_that_starts_at_zero_stays_a_rate():
+    net = js.Network("0 -> X @ b\nX -> 0 @ 1", {"b": 0.0}, {"X": 10})
+    course = js.TimeCourse({"t": [1, 2, 3], "X": [2, 0, 0]}, "t", "X", noise=js.Normal(1.0))
+    assert js.fit(net, course, "b", via="ode").params["b"] == 0
+
+
+def test_a_threshold_on_a_count_is_refused():
+    net = js.Network("0 -> X ; where(X < K, k, 1)\nX -> 0 @ 1", {"k": 20, "K": 8.5})
+    with pytest.raises(js.ModelError, match="'K' is a threshold"):
+        js.fit(net, js.Snapshots({"X": [9, 12]}, columns="X"), ["k", "K"])

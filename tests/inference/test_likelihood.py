@@ -229,3 +229,16 @@ def test_particle_likelihood_of_snapshots_is_unbiased(noise):
 def test_refusals(noise, options, message):
     with pytest.raises(js.ModelError, match=message):
         js.log_likelihood(NET, course(noise), **options)
+
+
+@pytest.mark.parametrize(
+    ("via", "logs"),
+    [
+        ("master", stats.poisson.logpmf([9, 12], 10)),
+        ("moments", stats.norm.logpdf([12, 15], 13, 10**0.5)),
+    ],
+)
+def test_an_event_at_the_start_comes_before_its_measurements(via, logs):
+    net = js.Network("0 <-> X @ 10, 1", events=[js.Event(at=0, set={"X": "X + 3"})])
+    cells = js.Snapshots({"t": [0, 0], "X": [12, 15]}, "t", "X", initial=js.Stationary())
+    assert js.log_likelihood(net, cells, via=via) == pytest.approx(logs.sum(), abs=1e-5)

@@ -189,3 +189,13 @@ def test_jit_vmap_and_sweeps():
         jax.block_until_ready(swept(10 * rates))
     with pytest.raises(js.ModelError, match="needs bounds= for X"):
         jax.jit(lambda k: js.master.stationary(net, params={"k": k}))(1.0)
+
+
+@pytest.mark.parametrize("law", ["repress(X, K, n)", "1/(1 + (X/K)^n)"])
+def test_a_root_of_no_molecules_has_a_slope_in_its_scale(law):
+    net = js.Network(f"0 -> X ; 8*{law}\nX -> 0 @ 1", {"K": 3.0, "n": 0.8})
+
+    def mean(half):
+        return js.master.stationary(net, bounds={"X": (0, 40)}, params={"K": half}).mean("X")
+
+    assert jax.grad(mean)(3.0) == pytest.approx((mean(3.001) - mean(2.999)) / 0.002, rel=1e-6)

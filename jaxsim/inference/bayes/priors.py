@@ -1,5 +1,6 @@
 """Priors, and the coordinates in which samplers move."""
 
+import contextlib
 import math
 import numbers
 from collections.abc import Mapping
@@ -86,6 +87,20 @@ class LogUniform(_Between):
         return self.low * (self.high / self.low) ** share
 
 
+def _quantiles(law: Any, shares: Value) -> Value:
+    """NumPyro's Gamma and Beta have no `icdf` without TensorFlow, so theirs is by bisection."""
+    with contextlib.suppress(ImportError, NotImplementedError):
+        return law.icdf(shares)
+    first = float(getattr(law.support, "lower_bound", -np.inf))
+    last = float(getattr(law.support, "upper_bound", np.inf))
+    low, high = (np.arcsinh(np.clip(end, -1e100, 1e100) * 1e100) for end in (first, last))
+    for _ in range(64):
+        middle = (low + high) / 2
+        is_below = np.asarray(law.cdf(np.sinh(middle) / 1e100)) < shares
+        low, high = np.where(is_below, middle, low), np.where(is_below, high, middle)
+    return np.select([shares == 0, shares == 1], [first, last], np.sinh(high) / 1e100)
+
+
 class Priors(NamedTuple):
     """A coordinate is the log of a value that cannot be negative, or else the value itself.
 
@@ -106,12 +121,12 @@ class Priors(NamedTuple):
         ends = []
         for name, law in priors.items():
             try:
-                law.log_prob(law.icdf(0.5))
-                ends.append([float(law.icdf(share)) for share in (0.0, 1.0)])
+                law.log_prob(_quantiles(law, np.float64(0.5)))
+                ends.append([float(_quantiles(law, np.float64(share))) for share in (0, 1)])
             except (AttributeError, ImportError, NotImplementedError, TypeError):
                 raise ModelError(
                     f"The prior of {name!r} is {repr(law)[:60]}. Use js.Uniform(low, high), "
-                    "js.LogUniform(low, high), or a NumPyro distribution that has icdf."
+                    "js.LogUniform(low, high), or a NumPyro distribution that has icdf or cdf."
                 ) from None
         return cls(tuple(priors.values()), *np.array(ends).T)
 
@@ -127,7 +142,7 @@ class Priors(NamedTuple):
         return np.where(self.low >= 0, np.log(np.maximum(values, 1e-300)), values)
 
     def quantiles(self, shares: np.ndarray) -> np.ndarray:
-        return np.stack([law.icdf(shares[..., i]) for i, law in enumerate(self.laws)], -1)
+        return np.stack([_quantiles(law, shares[..., i]) for i, law in enumerate(self.laws)], -1)
 
     def log_density(self, points: Value) -> Value:
         xp, values = array_module(points, self.low), self.values(points)

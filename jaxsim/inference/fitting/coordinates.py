@@ -11,6 +11,8 @@ import numpy as np
 
 from jaxsim.errors import ModelError, suggest
 from jaxsim.inference.likelihood.likelihood import Likelihood
+from jaxsim.network import Network
+from jaxsim.network.expression import Call, Symbol
 from jaxsim.network.functions import Value, array_module
 from jaxsim.network.inputs import Input
 from jaxsim.network.overrides import named
@@ -31,6 +33,20 @@ def _limits_of(name: str, ends: Any) -> tuple[float, float]:
             f"not {repr(ends)[:60]}."
         )
     return low, high
+
+
+def _never_negative(network: Network) -> set[str]:
+    """The species, and the factors of one-way rates."""
+    steps = (step for step in network.structure.reactions if not step.reversible)
+    found = set(network.species) - dict(network.structure.derivatives).keys()
+    waiting = [step.constant or step.law for step in steps]
+    while waiting:
+        match waiting.pop():
+            case Symbol(name):
+                found.add(name)
+            case Call("mul" | "div", parts):
+                waiting += parts
+    return found
 
 
 @dataclasses.dataclass(frozen=True)
@@ -56,6 +72,9 @@ class Coordinates:
             ends[:, places[name]] = np.array(_limits_of(name, own))[:, None]
         for name in places.keys() & extras.keys():
             is_weight[places[name]] = not isinstance(extras[name], Input)
+        for name in places.keys() & _never_negative(likelihood.network):
+            low, high = ends[:, places[name]]
+            low[np.isinf(low) & (high > 0) & (start[places[name]] == 0)] = 0.0
         start = np.clip(start, *ends)
         is_log = (start > 0) & ((ends[0] >= 0) | np.isinf(ends[0]) & ~is_weight)
         span = np.where(np.isfinite(ends).all(0), (ends[1] - ends[0]) / 10, 1.0)

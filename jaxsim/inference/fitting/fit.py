@@ -16,7 +16,7 @@ from jaxsim.inference.fitting.particle_search import particle_search
 from jaxsim.inference.fitting.result import Fit
 from jaxsim.inference.fitting.uncertainty import Optimum
 from jaxsim.inference.likelihood.bounds import hull
-from jaxsim.inference.likelihood.failures import check_free
+from jaxsim.inference.likelihood.failures import check_free, check_slopes
 from jaxsim.inference.likelihood.free import packed, unpacked
 from jaxsim.inference.likelihood.likelihood import Likelihood, as_key
 from jaxsim.lockstep.unstable import is_tracing
@@ -70,6 +70,7 @@ def fit(
         params |= named(starts[0], "starts")
     likelihood = Likelihood(net, data, names, via, params, options)
     check_free(likelihood)
+    check_slopes(likelihood)
     _check_optimizer(optimizer, likelihood)
     coordinates = Coordinates.of(likelihood, limits)
     points = _starting_points(likelihood, coordinates, starts, key)

@@ -33,7 +33,7 @@ class GradientSearch:
     def run(self, points: np.ndarray, key: Value) -> Optimum:
         loss, likelihood = self.loss, self.likelihood
         loss.floor = _FLOOR
-        ends = [self._descend(Descent(loss(point))) for point in points]
+        ends = [self._from_start(point) for point in points]
         found = min(ends, key=lambda end: end.best.loss)
         floored, bare = found.best, self._without_floor(found.best)
         if self._may_be_local(found, bare):
@@ -53,6 +53,17 @@ class GradientSearch:
         if found.is_out_of_work:
             warnings.warn(_OUT_OF_WORK, RuntimeWarning, stacklevel=3)
         return self._with_errors(found, [end.best.loss for end in ends])
+
+    def _from_start(self, point: np.ndarray) -> Descent:
+        """A law at rest piles up against bounds too tight for the data, and the search then runs
+        off to any rate at all. So it starts again in wider ones, which owe nothing to its end."""
+        for _ in range(MOST_WIDENINGS):
+            found = self._descend(Descent(self.loss(point)))
+            pairs = zip(self.likelihood.experiments, found.best.found.terms, strict=False)
+            is_piled = any(own.starts_at_rest and terms.leaks.sum() > 1 for own, terms in pairs)
+            if not (is_piled and self.likelihood.widen(self.decode(point), found.best.found)):
+                break
+        return found
 
     def _descend(self, start: Descent) -> Descent:
         loss = self.loss

@@ -82,6 +82,11 @@ class Experiment:
         return isinstance(self.start, Stationary)
 
     @property
+    def sees_its_start(self) -> bool:
+        """Whether nothing can happen before the measurements, not even an event at t0."""
+        return self.is_instant and not self.network.events
+
+    @property
     def network(self) -> Network:
         return self.model.network
 

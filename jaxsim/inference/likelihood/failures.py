@@ -8,6 +8,8 @@ from jaxsim.errors import ModelError, SimulationError, abridge
 from jaxsim.inference.likelihood.experiment import Experiment
 from jaxsim.inference.likelihood.likelihood import ROUTES, Evaluation, Likelihood
 from jaxsim.master.timing import without_gradient
+from jaxsim.network.expression import ZERO, Call, Expression, names_in, rewrite
+from jaxsim.network.switches import COMPARISONS, STAIRS
 from jaxsim.ode import ODE
 
 
@@ -27,6 +29,26 @@ def check_free(likelihood: Likelihood) -> None:
                 f"{slot.name!r} acts through a whole count or a jump in time, so via={via!r} "
                 "cannot fit it. Use via='moments' or via='ode', or compare fits at several of "
                 "its values."
+            )
+
+
+def check_slopes(likelihood: Likelihood) -> None:
+    """Refuses a threshold on a count, along which the master equation's likelihood is a stair."""
+    structure = likelihood.network.structure
+    laws = [formula for step in structure.reactions for formula in step.expressions()]
+    others = [formula for _, formula in (*likelihood.network.assigned, *structure.observables)]
+    others += [formula for event in structure.events for formula in event.expressions()]
+
+    def without_stairs(node: Expression) -> Expression:
+        is_stair = isinstance(node, Call) and node.function in COMPARISONS | STAIRS
+        return ZERO if is_stair and structure.reads_counts(node) else node
+
+    smooth = {name for own in (*laws, *others) for name in names_in(rewrite(own, without_stairs))}
+    for slot in likelihood.slots if likelihood.via == "master" else ():
+        if slot.name in structure.names_read(*laws) - smooth:
+            raise ModelError(
+                f"{slot.name!r} is a threshold on a count, so the likelihood has no slope for a "
+                "fit to follow. Use js.posterior, or compare fits at several of its values."
             )
 
 

@@ -58,7 +58,7 @@ class Master(Route):
     def _solved(self, series: Experiment, times: Value, revise: Any) -> tuple[Distribution, Value]:
         """The distribution at `times`, and the leaks."""
         start, leaks = self.start(series)
-        if series.starts_at_rest and series.is_instant and revise is None:
+        if series.starts_at_rest and series.sees_its_start and revise is None:
             rows = {"probabilities": start.probabilities, "values": series.network.values}
             rows = {name: jnp.tile(row, (len(times), 1)) for name, row in rows.items()}
             return dataclasses.replace(start, times=times, **rows), leaks

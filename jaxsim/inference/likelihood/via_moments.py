@@ -48,7 +48,7 @@ class LinearNoise(Route):
 
     def _course(self, series: Experiment, times: Value, revise: Any = None) -> tuple[Value, Value]:
         mean, covariance = self._start(series)
-        if series.is_instant and revise is None:
+        if series.sees_its_start and revise is None:
             return jnp.tile(mean, (len(times), 1)), jnp.tile(covariance, (len(times), 1, 1))
         return moments.propagate(
             series.network, mean, covariance, times, series.t0, revise, integrator=self.method
