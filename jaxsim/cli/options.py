@@ -27,6 +27,7 @@ METHODS: dict[str, Any] = {
 CLOSURES = {name.replace("_", "-"): name for name in study.CLOSURES}
 _GILLESPIE = "ssa", "gillespie", "exact"
 _MOST_POINTS = 10**7
+_SCALING = "volume", "molecules_per_unit", "rounded"
 
 
 def as_keywords(given: dict[str, Any]) -> dict[str, Any]:
@@ -35,8 +36,8 @@ def as_keywords(given: dict[str, Any]) -> dict[str, Any]:
     readers["n"] = lambda text: _number(text, "-n")
     found = {name: readers[name](x) if name in readers else x for name, x in given.items()}
     if "model" in found:
-        scaling = found.pop("volume", None), found.pop("molecules_per_unit", None)
-        found["network"] = _model(found.pop("model"), *scaling)
+        scaling = {name: found.pop(name) for name in _SCALING if name in found}
+        found["network"] = _model(found.pop("model"), scaling)
     if "set" in found:
         pairs = _pairs(found.pop("set"), "--set", "km=3")
         values = {name: _number(text, f"--set {name}") for name, text in pairs.items()}
@@ -51,15 +52,15 @@ def as_keywords(given: dict[str, Any]) -> dict[str, Any]:
     return found
 
 
-def _model(name: str, volume: float | None, molecules_per_unit: float | None) -> Network:
+def _model(name: str, scaling: dict[str, Any]) -> Network:
     path = Path(name)
     if name in models.__all__:
-        if volume is not None or molecules_per_unit is not None:
+        if scaling:
             raise ModelError(f"{name} is in molecules already: only a file can be scaled.")
         return getattr(models, name)()
     if not path.suffix and not path.exists():
         raise ModelError(f"{name!r} is neither a file nor a model. {suggest(name, models.__all__)}")
-    return formats.load(path, volume=volume, molecules_per_unit=molecules_per_unit)
+    return formats.load(path, **scaling)
 
 
 def _method(name: str | None, dt: float | None) -> Any:

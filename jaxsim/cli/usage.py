@@ -21,6 +21,7 @@ _MODEL = {
     "model": {"metavar": "MODEL", "help": "an SBML, Antimony or .net file, or a ready-made model"},
     "--volume": _number("scales a file to this volume", metavar="LITRES"),
     "--molecules-per-unit": _number("scales a file's unit of amount"),
+    "--rounded": {"action": "store_true", "help": "rounds a file's starting counts"},
 }
 _SOLVING = _MODEL | {
     "--points": _number("saved times; 101 by default", int),
@@ -90,6 +91,7 @@ _KEYWORD = re.compile(
 )
 _PHRASES = {
     r"js\.load\(path, volume=\)": "--volume",
+    r"js\.load\(path, rounded=True\)": "--rounded",
     r"method=js\.ODE\(\)": "--method ode",
     r"(method=)?js\.TauLeap\(\)": "--method tau-leap",
     r"boundary='reflecting'": "--reflecting",

@@ -54,6 +54,7 @@ class Starts(NamedTuple):
             states, weights, _ = law.as_start(network, law.origin.swept)
             rows = rows + np.arange(len(weights)).reshape(shape)
         else:
+            law.refuse_repeats(network, t0)
             swept = Sweep(tuple(grid.axes), tuple(grid.axes.values()))
             states, weights, _ = law.as_start(network, swept)
             rows = np.arange(rows.size) % len(weights)

@@ -18,7 +18,7 @@ from jaxsim.ensemble.state import Observer
 from jaxsim.ensemble.stops import snapped
 from jaxsim.errors import ModelError, NoRoomForEvent
 from jaxsim.lockstep.random import key_for, key_words
-from jaxsim.master.starts import with_counts_behind
+from jaxsim.master.starts import not_a_count, with_counts_behind
 from jaxsim.methods import Direct, Rejection
 from jaxsim.methods.direct import unrolled_cost
 from jaxsim.methods.method import Method
@@ -33,7 +33,7 @@ from jaxsim.network.arguments import (
     saved_times,
 )
 from jaxsim.network.event_queue import MOST_SLOTS, SLOTS
-from jaxsim.network.expression import Expression, show_number
+from jaxsim.network.expression import Expression
 from jaxsim.network.functions import Value, array_module
 from jaxsim.network.inputs import Input, as_floats, is_traced
 from jaxsim.network.jumps import for_jumps
@@ -227,17 +227,7 @@ def _check_counts(system: System, amounts: Value) -> None:
         impossible = ~snapped(amounts, system.fractional)[1]
     if impossible.any():
         place = tuple(np.argwhere(impossible)[0])
-        amount = amounts[place]
-        remedy = (
-            " Round the counts, as in initial={x: round(n) for x, n in net.initial.items()}, or "
-            "use method=js.ODE(). If they are not molecules, scale the model with js.load(path, "
-            "volume=) or molecules_per_unit=."
-        )
-        raise ModelError(
-            f"The initial count of {system.structure.species[place[-1]]!r} is "
-            f"{show_number(amount)}, but a count is a whole number from 0 to 2^53."
-            f"{remedy if amount > 0 else ''}"
-        )
+        raise not_a_count(system.structure.species[place[-1]], amounts[place])
 
 
 def prepare(network: Any, times: Any, options: Mapping[str, Any], sampler: str = "") -> Study:

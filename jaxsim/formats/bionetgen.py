@@ -25,6 +25,7 @@ from jaxsim.network.expression import (
     names_in,
     product,
     quotient,
+    rewrite,
     substitute,
 )
 from jaxsim.network.network import Network
@@ -55,6 +56,13 @@ def read(text: str, path: Path, scaling: Scaling) -> Network:
         return _Reader(Blocks(text), float(scaling.molecules_per_unit or 1)).network()
 
 
+def _halves_up(node: Expression) -> Expression:
+    """BioNetGen rounds a half up, where we round it to an even number."""
+    if isinstance(node, Call) and node.function == "round":
+        return Call("floor", (Call("add", (*node.arguments, Number(0.5))),))
+    return node
+
+
 class _Reader:
     def __init__(self, blocks: Blocks, scale: float) -> None:
         self.blocks, self.scale = blocks, scale
@@ -77,6 +85,7 @@ class _Reader:
             return Call("mul", tuple(map(self.formula, factors)))
         text = re.sub(r"\(\s*\)", "", text)  # a function of no arguments is a name
         tree = parse(re.sub(r"\brint\s*\(", "round(", re.sub(r"\bif\s*\(", "where(", text)))
+        tree = rewrite(tree, _halves_up)
         meanings = collections.ChainMap(self.meanings, _BUILT_IN)
         for name in names_in(tree):
             if name not in meanings:

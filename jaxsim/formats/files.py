@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 
 from jaxsim.errors import ModelError
-from jaxsim.formats.scaling import Scaling
+from jaxsim.formats.scaling import Scaling, with_whole_counts
 from jaxsim.network.network import Network
 
 MAX_BYTES = 200_000_000
@@ -47,13 +47,15 @@ def load(
     *,
     volume: float | None = None,
     molecules_per_unit: float | None = None,
+    rounded: bool = False,
     max_bytes: float = MAX_BYTES,
 ) -> Network:
     """Reads SBML (`.xml`, `.sbml`), Antimony (`.ant`) or a BioNetGen network (`.net`).
 
     Species are amounts in the file's own units. To have molecules instead, give either
     `molecules_per_unit`, or the `volume` in litres of the first compartment, which keeps
-    concentrations and the ratios of compartments.
+    concentrations and the ratios of compartments. Discrete methods need whole counts: `rounded`
+    rounds the starting ones, and makes a parameter of each species that is in no reaction.
 
     >>> js.models.sir().to_sbml("sir.xml")
     >>> js.load("sir.xml").species
@@ -68,7 +70,8 @@ def load(
             )
         text = _read_text(file, max_bytes)
         reader = importlib.import_module(f"jaxsim.formats.{_READERS[file.suffix.lower()]}")
-        return reader.read(text, file, scaling)
+        network = reader.read(text, file, scaling)
+        return with_whole_counts(network) if rounded else network
     except ModelError as error:
         raise ModelError(f"{str(file)[:300]}: {error}") from None
     except RecursionError:

@@ -48,7 +48,7 @@ def read(text: str, path: Path, scaling: Scaling) -> Network:
 
     substance = None if scaling.given else declared_substance(model)
     network = _Reader(model, *molecules_per_unit(model, scaling, size_of)).network(substance)
-    return sbml_marks.restore(network, model)
+    return sbml_marks.restore(network, model, float(scaling.molecules_per_unit or 1))
 
 
 def _references(reaction: Element) -> list[Element]:

@@ -7,7 +7,19 @@ law is mass action, whose propensity is `k*A*(A - 1)`.
 import dataclasses
 from typing import Any
 
-from jaxsim.network.expression import Call, Expression, Symbol, call, substitute
+from jaxsim.network.expression import (
+    ONE,
+    Call,
+    Expression,
+    Number,
+    Symbol,
+    call,
+    negative,
+    product,
+    quotient,
+    substitute,
+    total,
+)
 from jaxsim.network.network import Network
 from jaxsim.network.reaction import Side, Step, as_expression
 
@@ -25,20 +37,27 @@ def mass_action_factors(reactants: Side) -> tuple[Expression, ...]:
     )
 
 
-def _as_mass_action(step: Step) -> Step:
-    """Left as it is if the law no longer has the form, as after editing or scaling."""
-    factors = mass_action_factors(step.reactants)
+def _as_mass_action(step: Step, scale: float) -> Step:
+    """Left as it is if the law no longer has the form, as after editing."""
+    in_units = {name: quotient(Symbol(name), Number(scale)) for name, _ in step.reactants}
+    factors = tuple(substitute(own, in_units) for own in mass_action_factors(step.reactants))
     if not factors:
         return step._replace(constant=step.law, law=None)
-    match step.law:
+    law = step.law.arguments[-1] if scale != 1 and isinstance(step.law, Call) else step.law
+    match law:
         case Call("mul", parts) if parts[-len(factors) :] == factors and len(parts) > len(factors):
-            rest = parts[: -len(factors)]
-            return step._replace(constant=call("mul", *rest) if rest[1:] else rest[0], law=None)
+            rest, order = parts[: -len(factors)], total(as_expression(n) for _, n in step.reactants)
+            constant = call("mul", *rest) if rest[1:] else rest[0]
+            if scale != 1:
+                constant = product(
+                    constant, call("pow", Number(scale), total([ONE, negative(order)]))
+                )
+            return step._replace(constant=constant, law=None)
     return step
 
 
-def restore(network: Network, model: Any) -> Network:
-    """The network as it was before it was exported, if it was."""
+def restore(network: Network, model: Any, scale: float) -> Network:
+    """The network as it was before it was exported, if it was, with `scale` times the amounts."""
     if not is_ours(model):
         return network
     marked = {reaction.getId() for reaction in model.getListOfReactions() if is_ours(reaction)}
@@ -56,7 +75,9 @@ def restore(network: Network, model: Any) -> Network:
         return keys(tuple((name, formula(tree)) for name, tree in pairs))
 
     old = network.structure
-    steps = [_as_mass_action(step) if step.name in marked else step for step in old.reactions]
+    steps = [
+        _as_mass_action(step, scale) if step.name in marked else step for step in old.reactions
+    ]
     structure = dataclasses.replace(
         old,
         species=tuple(originals.get(name, name) for name in old.species),

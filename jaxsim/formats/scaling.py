@@ -5,6 +5,8 @@ import math
 import numbers
 
 from jaxsim.errors import ModelError
+from jaxsim.network.expression import call
+from jaxsim.network.network import Network
 
 AVOGADRO = 6.02214076e23
 
@@ -26,3 +28,18 @@ class Scaling:
     @property
     def given(self) -> bool:
         return self.volume is not None or self.molecules_per_unit is not None
+
+
+def with_whole_counts(network: Network) -> Network:
+    """A species in no reaction is a fixed level, which may be far below one molecule."""
+    old, formulas = network.structure, dict(network.assigned)
+    reacting = {name for step in old.reactions for name, _ in (*step.reactants, *step.products)}
+    species = tuple(name for name in old.species if name in reacting)
+    params = *old.params, *(name for name in old.species if name not in reacting)
+    given = network.params | network.initial | formulas
+    counts = {
+        x: call("round", formulas[x]) if x in formulas else round(network.initial[x], 0)
+        for x in species
+    }
+    blank = Network.blank(dataclasses.replace(old, species=species, params=params))
+    return blank.replace(params={name: given[name] for name in params}, initial=counts)

@@ -21,6 +21,7 @@ from jaxsim.network.functions import Value, array_module
 from jaxsim.network.inputs import Input, is_traced
 
 _FACTORIZATIONS = 10  # what a solve is charged for, with the attempts before it
+_MOST_DOUBLINGS = 8  # of the bounds, in search of a target
 
 
 class LongRun(NamedTuple):
@@ -29,6 +30,7 @@ class LongRun(NamedTuple):
     error: Value
     leaks: Value
     wait: Value  # the mean time to arrive, which is inf if some never do
+    is_trapped: Value  # as in `Limit`
 
 
 def _has_shut_doors(space: Space, rates: Value, p: Value, reached: Value, arrived: Value) -> Value:
@@ -47,7 +49,7 @@ def _attempt(problem: Problem, limits: np.ndarray) -> LongRun:
     arrived = process.arrived(space.counts, numbers) & space.is_state
     with np.errstate(all="ignore"):
         solve = traced_limit_of if is_traced(rates, p, space) else limit_of
-        limit, leaks, wait, reached, rounding = solve(
+        limit, leaks, wait, reached, rounding, is_trapped = solve(
             process, space, rates, arrived, p, settings.tol
         )
     xp = array_module(limit)
@@ -64,11 +66,12 @@ def _attempt(problem: Problem, limits: np.ndarray) -> LongRun:
         if not rounding <= 1e-6:
             raise SimulationError(
                 "Escape from a metastable state is too rare for floating point (below 1e-270), so "
-                "the long run cannot be told. Use js.master.solve up to a time that matters."
+                "the long run cannot be told. Counts that may grow for ever look the same. Use "
+                "js.master.solve up to a time that matters."
             )
     if settings.passage is not None:  # nothing further out can make an infinite mean finite
         leaks, error = (xp.where(xp.isinf(wait), 0.0, x) for x in (leaks, error))
-    return LongRun(space, limit, xp.where(faulty.any(), np.inf, error), leaks, wait)
+    return LongRun(space, limit, xp.where(faulty.any(), np.inf, error), leaks, wait, is_trapped)
 
 
 def why_unsteady(problem: Problem) -> str | None:
@@ -87,7 +90,33 @@ def waiting(problem: Problem) -> LongRun:
     if modes is not None:
         modes = modes[:, ~problem.process.arrived(modes, problem.numbers)]
     first = growth.around(problem, modes) if modes is not None and modes.size else None
-    return growth.grown(problem, functools.partial(_attempt, problem), first)
+    attempt = functools.partial(_attempt, problem)
+    found = growth.grown(problem, attempt, first)
+    if not problem.settings.traced and np.isinf(found.wait) and not found.is_trapped:
+        wider = _holding_the_target(problem, found.space)
+        return found if wider is None else growth.grown(problem, attempt, wider)
+    return found
+
+
+def _holding_the_target(problem: Problem, space: Space) -> np.ndarray | None:
+    """Wider limits, if the target lies beyond these: then it may be rare, and not impossible."""
+    limits, structure = space.limits, problem.process.structure
+    read = structure.names_read(problem.settings.passage)
+    is_tied = not read & set(structure.species) <= {problem.species[i] for i in problem.frame.free}
+    moves = np.array([is_tied or name in read for name in problem.species])
+    for doublings in range(_MOST_DOUBLINGS):
+        arrived = problem.process.arrived(space.counts, problem.numbers) & space.is_state
+        if arrived.any():
+            gaps = np.maximum(limits[0, :, None] - space.counts, space.counts - limits[1, :, None])
+            nearest = space.counts[:, np.where(arrived, gaps.max(0), np.inf).argmin()]
+            return growth.hull(problem, limits, np.stack([nearest] * 2)) if doublings else None
+        low, high = space.limits
+        width = np.where(moves, high - low + 1, 0)
+        try:
+            space = problem.space(problem.limits(low - width, high + width))[1]
+        except TooLarge:
+            break
+    return None
 
 
 def _refuse_endless(problem: Problem) -> None:

@@ -23,6 +23,7 @@ class Limit(NamedTuple):
     wait: Value  # the mean time to arrive, which is inf if some never do
     reached: Value
     rounding: Value
+    is_trapped: Value = False  # whether wider bounds could not make an infinite wait finite
 
 
 def _stays(chain: Chain) -> Stays:
@@ -112,14 +113,14 @@ def limit_of(
         return Limit(inside, leaks, np.nan, reached, rounding)
     is_whole = summed(anchor + 1, (rates * ~chain.inside).sum(0), links.size + 1)[anchor + 1] == 0
     traps = closed & ~arrived & (face < 0)
-    never = (traps & is_whole).any() | ((traps @ limit > tol) & (leaks.sum() <= tol))
+    is_trapped = (traps & is_whole).any()
+    never = is_trapped | ((traps @ limit > tol) & (leaks.sum() <= tol))
     # Losing paths at the limits would cut short the rare long stays, so the wait reflects there.
     again = _stays(chain._replace(rates=rates * chain.inside))
     time = again.time * (again.anchor < 0)
     leaks += _edge_errors(process, space, rates, face, time / xp.maximum(time.sum(), 1e-300))
-    return Limit(
-        inside, leaks, xp.where(never, np.inf, time.sum()), reached, rounding + again.error
-    )
+    wait = xp.where(never, np.inf, time.sum())
+    return Limit(inside, leaks, wait, reached, rounding + again.error, is_trapped)
 
 
 traced_limit_of = jax.jit(limit_of, static_argnums=0)

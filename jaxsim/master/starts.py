@@ -123,13 +123,20 @@ def at_counts(network: Network, unit: float) -> Start:
     amounts = np.asarray(amounts)
     counts = amounts / unit if unit == 1 else np.round(amounts / unit)
     for species in np.flatnonzero(~is_count(counts)):
-        raise ModelError(
-            f"The initial count of {network.species[species]!r} is "
-            f"{show_number(amounts[species])}, but a count is a whole number from 0 to 2^53. If "
-            "the model is not in molecules, scale it with js.load(path, volume=) or "
-            "molecules_per_unit=."
-        )
+        raise not_a_count(network.species[species], amounts[species])
     return Start(counts.round()[:, None] + 0.0, np.ones(1), np.float64(0))
+
+
+def not_a_count(species: str, amount: float) -> ModelError:
+    remedy = (
+        " Round it, or all of a file's with js.load(path, rounded=True). Amounts that are not "
+        "molecules first need js.load(path, volume=) or molecules_per_unit=. Any amount will do "
+        "for method=js.ODE()."
+    )
+    return ModelError(
+        f"The initial count of {species!r} is {show_number(amount)}, but a count is a whole number "
+        f"from 0 to 2^53.{remedy if amount > 0 else ''}"
+    )
 
 
 def is_count(counts: Value) -> Value:

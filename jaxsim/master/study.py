@@ -60,6 +60,7 @@ class Study:
         axes = make_grid(network, sweep).axes
         self.swept = Sweep(tuple(axes), tuple(axes.values()))
         if isinstance(initial, Distribution):
+            initial.refuse_repeats(network, self.t0)
             self.rows = initial.as_start(network, self.swept)
         traced = is_tracing() or is_traced(network, axes, self.start, traceable, t0)
         self.settings = Settings(**given, **settings, traced=traced)

@@ -13,6 +13,7 @@ from jaxsim.moments.study import Options, Study
 from jaxsim.network import Network
 from jaxsim.network.arguments import check_inputs, saved_times
 from jaxsim.network.functions import Value
+from jaxsim.results import Distribution
 from jaxsim.results.moments import Moments
 
 
@@ -58,6 +59,8 @@ def solve(
     span = saved_times(times, t0)
     study = Study(net, order, closure, options)
     check_inputs(study.network, span[1])
+    if isinstance(study.start, Distribution):
+        study.start.refuse_repeats(study.network, span[1])
     return Moments(times=span[0], origin=study.origin(span[1]), **_fields(study, span))
 
 

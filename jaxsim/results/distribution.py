@@ -257,6 +257,21 @@ class Distribution(Result):
         states = self.states[..., [own.index(name) for name in network.species]]
         return states.reshape(*weights.shape, -1), weights, error
 
+    def refuse_repeats(self, network: Network, t0: Value) -> None:
+        """Refuses to start where an event would run twice: only a final state remembers them."""
+        shared = [own for own in network.events if own in self.network.events and not own.when]
+        if not shared or self.times is None or is_traced(self.times, t0, network):
+            return
+        scope = network.scope(network.amounts)
+        for event in shared if np.isclose(t0, self.times[-1], 1e-12, 0) else ():
+            time = scope.number(event.at or event.every)  # type: ignore[arg-type]
+            due = time * max(np.round(t0 / time), 1) if event.every else time
+            if np.isclose(due, t0, 1e-9, 0):
+                raise ModelError(
+                    f"initial= has had {event!r} at t0 = {t0:g} already, and it would run again. "
+                    "Solve in one piece, end the first piece at another time, or leave it out."
+                )
+
     def distribution_at(self, name: str, index: int) -> tuple[np.ndarray, np.ndarray]:
         values, place = np.unique(
             self._row(np.asarray(self._amount(name)), index), return_inverse=True

@@ -32,6 +32,8 @@ _GROUP = "jaxsim"
 def attributes(result: Any) -> dict[str, str]:
     network = result.network
     numbers = {name: value for name, value in network.params.items() if isinstance(value, float)}
+    for name in (*result.sweep, *getattr(result, "per_chain", ())):
+        numbers.pop(name, None)
     return {
         "model": str(network),
         "parameters": json.dumps(numbers),

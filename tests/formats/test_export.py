@@ -98,3 +98,9 @@ def test_what_sbml_cannot_hold_is_refused(path, network, words):
 def test_a_missing_folder(tmp_path):
     with pytest.raises(js.ModelError, match="cannot write"):
         RICH.to_sbml(tmp_path / "nowhere" / "model.xml")
+
+
+def test_a_scaled_export_keeps_its_mass_action(path):
+    js.Network("0 -> A @ 1\n2 A -> B @ k/3\nB -> 0 @ 2", {"k": 3}).to_sbml(path)
+    scaled = js.load(path, molecules_per_unit=4)
+    assert_allclose(scaled.propensities({"A": 5, "B": 3}), [4, 5 * 4 / 4, 6])

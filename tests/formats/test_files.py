@@ -182,3 +182,23 @@ def test_heavy_libraries_wait_until_used_even_under_jit():
         run = lambda k: js.simulate(net, [2.0], method=js.ODE(), params={"k": k})["X"].sum()
         assert abs(jax.jit(run)(3.0) - 6) < 1e-9"""
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_rounding_spares_the_level_of_a_boundary_species(tmp_path):
+    (path := tmp_path / "cell.ant").write_text(
+        "unit substance = 1e-9 mole; compartment c = 1; species $S in c = 0.5, X in c = 100\n"
+        "J1: S => X; c*100*S; J2: X => ; c*X"
+    )
+    with pytest.raises(js.ModelError, match="rounded=True"):
+        js.simulate(js.load(path, volume=1e-15), 1.0, seed=0)
+    cell = js.load(path, volume=1e-15, rounded=True)
+    assert cell.initial == {"X": 60}
+    assert js.master.stationary(cell).mean("X") == pytest.approx(50 * 0.602214076)
+
+
+def test_bionetgen_rounds_a_half_up(tmp_path):
+    (path := tmp_path / "half.net").write_text(
+        "begin parameters\n1 n 5\n2 A0 rint(n/2)\nend parameters\n"
+        "begin species\n1 A() A0\nend species\nbegin reactions\n1 1 0 n\nend reactions\n"
+    )
+    assert js.load(path).initial == {"A()": 3}

@@ -154,3 +154,15 @@ def test_the_command_line(tmp_path, capsys):
     code, text = run("--bounds", "X=0:5")
     assert code == 1
     assert "Widen --bounds" in text
+
+
+@pytest.mark.parametrize("timing", [{"at": 2}, {"every": 1}])
+def test_a_start_does_not_repeat_its_last_event(timing):
+    net = js.Network("0 -> X @ 3", events=[js.Event(**timing, set={"X": "X + 10"})])
+    law = js.master.solve(net, [2.0])
+    for solve in (js.master.solve, js.moments.solve, js.simulate):
+        seed = {"seed": 0} if solve is js.simulate else {}
+        with pytest.raises(js.ModelError, match="would run again"):
+            solve(net, [2.5], initial=law, t0=2.0, **seed)
+    pieces = js.master.solve(net, [2.5], initial=js.master.solve(net, [2.2]), t0=2.2)
+    assert pieces.mean("X") == pytest.approx(law.mean("X") + 1.5)

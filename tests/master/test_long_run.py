@@ -125,3 +125,10 @@ def test_a_passage_under_an_input_has_no_mean():
 def test_a_linear_network_need_not_climb_from_its_start():
     found = stationary(js.Network("0 <-> X @ 1e7, 1"))
     np.testing.assert_allclose([found.mean("X"), found.var("X")], 1e7, rtol=1e-6)
+
+
+def test_a_mean_wait_far_beyond_the_first_bounds():
+    queue, below = js.Network("0 <-> X @ 10, 1"), np.arange(90)
+    exact = (stats.poisson.cdf(below, 10) / stats.poisson.pmf(below, 10)).sum() / 10
+    assert js.master.first_passage(queue, "X >= 90", 1.0).mean == pytest.approx(exact)
+    assert js.master.first_passage(queue, "X < 0", 1.0).mean == np.inf
