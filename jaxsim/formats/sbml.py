@@ -213,8 +213,21 @@ class _Reader:
             self.starts[symbol.name] = _number(parameter.getValue()) if given else None
         rate = self.formula(law, local) if law is not None and law.isSetMath() else ZERO
         self.definitions[name] = rate
+        rate = substitute(rate, self._driving_forces(reaction))
         scaled = product(Number(self.extent), rate)
         return Step(*sides, law=scaled, name=name, reversible=reaction.getReversible())
+
+    def _driving_forces(self, reaction: Element) -> dict[str, Expression]:
+        """The rules, like `S0 - S`, that are in the boundary species of a reversible reaction.
+
+        A step leaves those species out, so by name these would pass for what is left of a total.
+        """
+        names = {each.getSpecies() for each in _references(reaction)} - self.assigned.keys()
+        fixed = {name for name in names if self.species[name].getBoundaryCondition()}
+        rules = (
+            self.assigned.keys() - self.species.keys() if fixed and reaction.getReversible() else ()
+        )
+        return {x: self.definitions[x] for x in rules if fixed & {*names_in(self.definitions[x])}}
 
     def _derivative(self, name: str) -> Expression:
         """A rule for a concentration also moves the amount with the compartment's size."""

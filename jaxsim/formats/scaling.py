@@ -3,10 +3,14 @@
 import dataclasses
 import math
 import numbers
+import warnings
+from typing import Any
 
-from jaxsim.errors import ModelError
-from jaxsim.network.expression import call
+from jaxsim.errors import ModelError, abridge
+from jaxsim.network.events import Event
+from jaxsim.network.expression import ONE, call, product
 from jaxsim.network.network import Network
+from jaxsim.network.structure import Structure
 
 AVOGADRO = 6.02214076e23
 
@@ -41,5 +45,22 @@ def with_whole_counts(network: Network) -> Network:
         x: call("round", formulas[x]) if x in formulas else round(network.initial[x], 0)
         for x in species
     }
-    blank = Network.blank(dataclasses.replace(old, species=species, params=params))
+    events = tuple(_with_whole_targets(event, old, reacting) for event in old.events)
+    blank = Network.blank(dataclasses.replace(old, species=species, params=params, events=events))
+    if lost := [name for name in species if 0 < network.initial[name] <= 0.5]:
+        message = f"The starting counts of {abridge(lost)} were rounded to 0. Check the scale."
+        warnings.warn(message, stacklevel=3)
     return blank.replace(params={name: given[name] for name in params}, initial=counts)
+
+
+def _with_whole_targets(event: Event, structure: Structure, counted: set[str]) -> Event:
+    """A scale that may change must be read last of all, and so cannot come before rounding."""
+    values, scales = dict(event.set), dict(event.scales)
+    for name in values.keys() & counted:
+        scale = scales.get(name, ONE)
+        if structure.is_level(scale) and structure.names_read(scale).isdisjoint(
+            structure.changing_params
+        ):
+            values[name] = call("round", product(values[name], scales.pop(name, ONE)))
+    fields: dict[str, Any] = vars(event) | {"set": values, "scales": scales}
+    return Event(**fields)

@@ -59,6 +59,8 @@ def saved_times(times: Any, t0: Any) -> tuple[Value, Value]:
             raise ModelError("times must not decrease. Sort them first.")
     if not times.ndim:
         times = array_module(times, start).linspace(start, times, DEFAULT_POINTS)
+    if is_traced(start) or start < 0:  # a grid from below may miss 0 by a rounding of its start
+        times = array_module(times, start).where(abs(times) < -1e-13 * start, 0.0, times)
     return times, start
 
 

@@ -13,6 +13,7 @@ from jaxsim.network.expression import (
     Number,
     Symbol,
     call,
+    names_in,
     negative,
     product,
     quotient,
@@ -56,6 +57,7 @@ class _Splitter:
         self.step, self.structure, self.keeps_remainders = step, structure, keeps_remainders
         self.products = {name for name, _ in step.products}
         self.involved = self.products | {name for name, _ in step.reactants}
+        self.paired = {name for name, count in step.reactants if count != 1}
         self.makes = any(change > 0 for change in step.change().values())
 
     def species(self, *formulas: Expression) -> frozenset[str]:
@@ -128,13 +130,15 @@ class _Splitter:
         if loss == ZERO:
             return node, ZERO
         ahead, behind = self.species(gain), self.species(loss)
-        if not (ahead or behind & beside) and taken_from_total(self.structure, node):
+        is_apart = not (ahead & self.involved or behind & beside)
+        if is_apart and taken_from_total(self.structure, node):
             needs_reactant = bool(beside & self.involved - self.products)  # which no way back does
             if self.keeps_remainders or needs_reactant or gain == ONE:
                 return node, ZERO
         if behind & self.products:
             return gain, loss
-        if (behind and behind == ahead) or (not behind and ahead & beside):
+        is_alike = behind & self.paired and {*names_in(gain)} == {*names_in(loss)}
+        if is_alike or (not behind and ahead & beside):
             return total([gain, negative(loss)]), ZERO  # counts pairs, as A*(A - 1) or A^2 - A does
         if self.makes and not ahead & self.products:
             raise self.refusal(node)

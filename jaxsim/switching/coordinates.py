@@ -37,8 +37,8 @@ _WORTHWHILE = 0.015  # of the variance, to be explained by the hidden species
 def closeness(structure: Structure, condition: Expression) -> Expression:
     """A formula that rises as a condition comes nearer to holding."""
     if not isinstance(condition, Call):
-        definition = structure.definitions.get(getattr(condition, "name", ""))
-        return condition if definition is None else closeness(structure, definition)
+        definition = _defined(structure, condition)
+        return closeness(structure, definition) if isinstance(definition, Call) else definition
     function, sides = condition
     if function in ("and", "or", "not"):
         parts = [closeness(structure, side) for side in sides]
@@ -52,18 +52,42 @@ def closeness(structure: Structure, condition: Expression) -> Expression:
     return excess if function in ("gt", "ge", "ne") else negative(excess)
 
 
+def _defined(structure: Structure, node: Expression) -> Expression:
+    while isinstance(node, Symbol) and node.name in structure.definitions:
+        node = structure.definitions[node.name]
+    return node
+
+
+def _spelled_out(structure: Structure, condition: Expression) -> Expression:
+    """With `and` or `or` on top, if that is hidden under a `not`, `max`, `min` or `abs`."""
+    match condition := _defined(structure, condition):
+        case Call("not", (inner,)):
+            match inner := _spelled_out(structure, inner):
+                case Call("and" | "or" as joint, sides):
+                    return call("or" if joint == "and" else "and", *(call("not", x) for x in sides))
+                case Call("not", (twice,)):
+                    return _spelled_out(structure, twice)
+        case Call("lt" | "le" | "gt" | "ge" as relation, sides):
+            for place, side in enumerate(_defined(structure, side) for side in sides):
+                if isinstance(side, Call) and side.function in ("max", "min", "abs"):
+                    name, options = side
+                    options = (*options, negative(options[0])) if name == "abs" else options
+                    is_greater = (relation in ("gt", "ge")) == (place == 0)
+                    each = (call(relation, *sides[:place], x, *sides[place + 1 :]) for x in options)
+                    return call("or" if is_greater == (name != "min") else "and", *each)
+    return condition
+
+
 def routes(structure: Structure, condition: Expression) -> list[Expression]:
     """Conditions of which one must hold. Along one coordinate, the easiest start would win."""
-    if not isinstance(condition, Call):
-        definition = structure.definitions.get(getattr(condition, "name", ""))
-        found = [] if definition is None else routes(structure, definition)
-    elif condition.function == "or":
-        found = [way for side in condition.arguments for way in routes(structure, side)]
-    elif condition.function == "and":
-        choices = itertools.product(*(routes(structure, side) for side in condition.arguments))
-        found = [call("and", *ways) for ways in itertools.islice(choices, _MOST_ROUTES + 1)]
-    else:
-        found = []
+    match _spelled_out(structure, condition):
+        case Call("or", sides):
+            found = [way for side in sides for way in routes(structure, side)]
+        case Call("and", sides):
+            choices = itertools.product(*(routes(structure, side) for side in sides))
+            found = [call("and", *ways) for ways in itertools.islice(choices, _MOST_ROUTES + 1)]
+        case _:
+            found = []
     if len(found) > _MOST_ROUTES:
         raise ModelError(
             f"The condition can be met in more than {_MOST_ROUTES} ways, which are split one by "

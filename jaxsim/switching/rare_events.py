@@ -71,7 +71,7 @@ def rare(
     hidden = hidden_species(structure, formulas)
 
     def plan(legs: Legs, point: int) -> Plan:
-        study, starts, rows = legs.study, _starts(legs, point), []
+        study, starts, rows = legs.study, _starts(legs, point), list[tuple]()
         values = study.grid.values[point % len(study.grid.values), 0]
         likeliest = starts.walkers.amounts[starts.probabilities.argmax()]
         random = np.random.default_rng([*study.key, point])

@@ -185,3 +185,9 @@ def test_a_delayed_event_gets_the_room_that_it_needs():
     )
     flagged = [js.simulate(net, [30.0], seed=0, on_failure="flag", max_pending=k) for k in (8, 32)]
     assert [own.status.item() for own in flagged] == [js.Status.BAD_EVENT, js.Status.OK]
+
+
+def test_a_grid_from_below_meets_an_event_at_zero():
+    net = js.Network("X -> 0 @ 0", events=[js.Event(at=0, set={"X": 100})])
+    run = js.simulate(net, np.arange(-1, 1, 0.1), t0=-1, seed=0)
+    assert run["X"][0, 9:11].tolist() == [0, 100]

@@ -202,3 +202,12 @@ def test_bionetgen_rounds_a_half_up(tmp_path):
         "begin species\n1 A() A0\nend species\nbegin reactions\n1 1 0 n\nend reactions\n"
     )
     assert js.load(path).initial == {"A()": 3}
+
+
+def test_rounding_covers_events_and_warns_of_what_vanishes(tmp_path):
+    (path := tmp_path / "dose.ant").write_text(
+        "J: X => Y; 0; X = 1; Y = 0.01; at time >= 1: X = 20"
+    )
+    with pytest.warns(UserWarning, match="Y were rounded to 0"):
+        cell = js.load(path, molecules_per_unit=1.23, rounded=True)
+    assert js.simulate(cell, [0.0, 2.0], seed=0)["X"].tolist() == [[1, 25]]
