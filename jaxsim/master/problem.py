@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 import math
 import numbers as number_types
 from collections.abc import Callable, Mapping
@@ -117,6 +118,29 @@ class Problem:
         return Problem(
             self.network, dataclasses.replace(self.settings, bounds=None), lambda _: self.start
         )
+
+    def without_tallies(self) -> "Problem":
+        """The same, except that species which only grow, and which nothing reads, stand still."""
+        structure = self.process.structure
+        if any(not (step.law or step.constant) for step in structure.reactions):
+            return self  # a Python function may read any
+        read = structure.names_read(
+            self.settings.passage, *(x for step in structure.reactions for x in step.expressions())
+        )
+        read |= {name for step in structure.reactions for name, _ in step.reactants}
+        endless = itertools.compress(self.species, np.isinf(self.frame.ceiling))
+        if not (tallies := set(endless) - read):
+            return self
+
+        def kept(side: tuple) -> tuple:
+            return tuple(pair for pair in side if pair[0] not in tallies)
+
+        steps = (
+            x._replace(products=kept(x.products), bursts=kept(x.bursts))
+            for x in structure.reactions
+        )
+        network = self.network.restructured(dataclasses.replace(structure, reactions=tuple(steps)))
+        return Problem(network, self.settings, lambda _: self.start)
 
     def _inside(self, start: Start) -> Start:
         """A start with no more than a negligible tail beyond the bounds."""

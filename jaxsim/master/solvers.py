@@ -100,7 +100,9 @@ def _mean_wait(problem: Problem, states: int) -> tuple[Value, str]:
     most = min(problem.settings.max_states, max(_LEAST_FOR_A_MEAN, 4 * states))
     problem.settings = dataclasses.replace(problem.settings, max_states=most)
     try:
-        found = equilibrium.waiting(problem)
+        found = equilibrium.waiting(
+            problem if problem.settings.traced else problem.without_tallies()
+        )
     except TooLarge as why:
         return unknown, f"The mean may be infinite: some paths stray far before they arrive. {why}"
     except SimulationError as failure:

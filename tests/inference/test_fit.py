@@ -270,3 +270,21 @@ def test_a_threshold_on_a_count_is_refused():
     net = js.Network("0 -> X ; where(X < K, k, 1)\nX -> 0 @ 1", {"k": 20, "K": 8.5})
     with pytest.raises(js.ModelError, match="'K' is a threshold"):
         js.fit(net, js.Snapshots({"X": [9, 12]}, columns="X"), ["k", "K"])
+
+
+def test_a_value_that_starts_at_zero_gets_its_error():
+    net = js.Network("X -> 0 @ 1", {"c": 0.0}, {"X": 1}, observables={"y": "X + c"})
+    times = np.arange(1.0, 26)
+    seen = np.exp(-times) + 3000 + np.random.default_rng(0).normal(0, 400, 25)
+    course = js.TimeCourse({"t": times, "y": seen}, "t", "y", noise=js.Normal(400.0))
+    found = js.fit(net, course, "c", via="ode")
+    assert found.params["c"] == pytest.approx(np.mean(seen - np.exp(-times)), abs=0.1)
+    assert found.standard_errors["c"] == pytest.approx(400 / 5, rel=1e-3)
+
+
+def test_normal_noise_cannot_shrink_onto_whole_numbers():
+    seen = js.Snapshots(
+        {"X": np.random.default_rng(0).poisson(20, 200)}, columns="X", noise=js.Normal("s")
+    )
+    with pytest.raises(js.ModelError, match="without limit as 's' falls"):
+        js.fit(js.Network("0 <-> X @ k, 1", {"k": 15}), seen, ["k", "s"])

@@ -132,3 +132,9 @@ def test_a_mean_wait_far_beyond_the_first_bounds():
     exact = (stats.poisson.cdf(below, 10) / stats.poisson.pmf(below, 10)).sum() / 10
     assert js.master.first_passage(queue, "X >= 90", 1.0).mean == pytest.approx(exact)
     assert js.master.first_passage(queue, "X < 0", 1.0).mean == np.inf
+
+
+def test_a_tally_does_not_change_a_mean_wait():
+    plain, counted = (js.Network(f"0 -> X @ 10\nX -> {sink} @ 1") for sink in ("0", "D"))
+    means = [js.master.first_passage(net, "X >= 20", 1.0).mean for net in (plain, counted)]
+    assert means[1] == pytest.approx(means[0])

@@ -4,6 +4,9 @@ Each round draws from a cloud, and moves the cloud towards the posterior as far 
 support: their importance weights are raised to a power that leaves a quarter of them effective.
 """
 
+import dataclasses
+from typing import NamedTuple
+
 import numpy as np
 
 from jaxsim.errors import SimulationError
@@ -12,6 +15,8 @@ from jaxsim.inference.bayes.model import BayesModel
 from jaxsim.inference.likelihood.failures import explain_failure
 
 _WIDTH, _MOST_ROUNDS, _MOST_TRIES, _PATIENCE = 0.45, 60, 8, 3
+_AS_GOOD, _FAR = 6.0, 6.0  # in the log-density of the posterior, and of the cloud
+_CANDIDATES = 24  # for a second mode, in each dimension
 
 
 def log_likelihoods(model: BayesModel, points: np.ndarray) -> np.ndarray:
@@ -60,20 +65,60 @@ def _no_possible_point(model: BayesModel) -> Exception:
     return explain_failure(likelihood, values, found)
 
 
-def moved_to_posterior(model: BayesModel, cloud: Cloud) -> Cloud:
-    count, best, stalled = 24 * (len(model.names) + 1), -np.inf, 0
+class _Climb(NamedTuple):
+    cloud: Cloud
+    level: float  # the typical log-density of the posterior there
+    has_arrived: bool  # else it stalled, still wider than the posterior
+    points: np.ndarray  # all that were tried on the way
+    logs: np.ndarray
+
+
+def _log_posterior(model: BayesModel, points: np.ndarray) -> np.ndarray:
+    return log_likelihoods(model, points) + model.priors.log_density(points)
+
+
+def _climbed(model: BayesModel, cloud: Cloud) -> _Climb:
+    count, best, stalled, seen = 24 * (len(model.names) + 1), -np.inf, 0, []
+    power = 0.0
     for _ in range(_MOST_ROUNDS):
         points = model.from_cloud(cloud, count)
-        logs = log_likelihoods(model, points) + model.priors.log_density(points)
+        seen.append((points, logs := _log_posterior(model, points)))
         points, logs = points[logs > -np.inf], logs[logs > -np.inf]
         if len(points) < len(model.names) + 4:
             continue
         effective = max(min(count / 4, len(points) / 2), 2)
         weights, power = _softened(logs - cloud.log_density(points), effective)
-        cloud = Cloud.of(points, weights, _WIDTH, model.random)
+        before, cloud = cloud, Cloud.of(points, weights, _WIDTH, model.random)
+        if power < 1:  # or on a long slope it would shrink to a halt
+            shift = cloud.centres.mean(0) - before.centres.mean(0)
+            cloud = dataclasses.replace(cloud, covariance=cloud.covariance + np.outer(shift, shift))
         # Noise, or a curved ridge, keeps the power low for ever.
         level = weights @ logs
         best, stalled = (level, 0) if level > best + 0.5 else (best, stalled + 1)
         if power == 1 or stalled == _PATIENCE:
             break
-    return cloud
+    return _Climb(cloud, best, power == 1, *map(np.concatenate, zip(*seen, strict=True)))
+
+
+def _beyond_a_valley(model: BayesModel, climb: _Climb) -> np.ndarray | None:
+    """The best point tried that is far from the cloud, and better than the point half way."""
+    cloud, points, logs = climb.cloud, climb.points, climb.logs
+    is_far = cloud.log_density(points) < cloud.log_density(cloud.centres).min() - _FAR
+    far = np.flatnonzero(is_far & (logs > -np.inf))
+    far = far[np.argsort(-logs[far])[: _CANDIDATES * points.shape[1]]]
+    halfway = (points[far] + cloud.centres[0]) / 2
+    apart = far[_log_posterior(model, halfway) < logs[far] - 2] if far.size else far
+    return points[apart[0]] if apart.size else None
+
+
+def moved_to_posterior(model: BayesModel, cloud: Cloud) -> Cloud:
+    """A cloud may drift to one of two modes by chance, so a promising point gets a climb too."""
+    first = _climbed(model, cloud)
+    if not first.has_arrived or (start := _beyond_a_valley(model, first)) is None:
+        return first.cloud
+    spread = np.diag((start - first.cloud.centres[0]) ** 2) / 25 + first.cloud.covariance
+    second = _climbed(model, Cloud(start[None], spread, _WIDTH))
+    if abs(first.level - second.level) > _AS_GOOD:
+        return max(first, second, key=lambda climb: climb.level).cloud
+    points = np.vstack([first.cloud.centres, second.cloud.centres])
+    return Cloud.of(points, np.full(len(points), 1 / len(points)), _WIDTH, model.random)

@@ -25,6 +25,8 @@ from jaxsim.network.functions import Value
 from jaxsim.network.overrides import named
 from jaxsim.results.result import Origin, Sweep
 
+_MOST_RESCALINGS = 4
+
 
 def fit(
     net: Network,
@@ -76,12 +78,22 @@ def fit(
     points = _starting_points(likelihood, coordinates, starts, key)
     steps = whole_number(max_steps, "max_steps", 1)
     likelihood.find_bounds(coordinates.decode(points[0]))
+
+    def search(points: np.ndarray) -> Optimum:
+        if likelihood.is_random:
+            return particle_search(loss, points, key, steps)
+        return GradientSearch(loss, optimizer, steps).run(points, key)
+
     with reporting(progress) as report:
         loss = Loss(likelihood, coordinates, report)
-        if likelihood.is_random:
-            optimum = particle_search(loss, points, key, steps)
-        else:
-            optimum = GradientSearch(loss, optimizer, steps).run(points, key)
+        optimum = search(points)
+        for _ in range(_MOST_RESCALINGS):
+            if (rescaled := loss.coordinates.rescaled(optimum.point)) is None:
+                break
+            start, loss.coordinates = loss.coordinates.decode(optimum.point), rescaled
+            again = search(rescaled.encode(start)[None])
+            optimum = again._replace(ends=optimum.ends if len(points) > 1 else again.ends)
+    _check_noise(loss, optimum)
     result = _as_result(loss, optimum, key)
     for note in result.faults:
         warnings.warn(note, RuntimeWarning, stacklevel=2)
@@ -104,6 +116,22 @@ def _check_optimizer(optimizer: Any, likelihood: Likelihood) -> None:
         )
     if likelihood.is_random:
         raise ModelError("Particles give no gradient for optimizer= to follow. Leave it out.")
+
+
+def _check_noise(loss: Loss, optimum: Optimum) -> None:
+    """About a count that the model can hit exactly, a normal density has no maximum."""
+    noises = (noise for table in loss.likelihood.tables for noise in table.noises)
+    levels = {noise.level for noise in noises if not noise.is_count and type(noise.level) is str}
+    values = loss.coordinates.decode(optimum.point)
+    for name, value, low in zip(
+        loss.likelihood.labels, values, loss.coordinates.limits[0], strict=True
+    ):
+        if name in levels and low <= 0 and value < 1e-80:
+            raise ModelError(
+                f"The likelihood grows without limit as {name!r} falls to 0, since the model can "
+                "match these whole numbers exactly. Leave out noise=, use js.Poisson() or "
+                f"js.NegativeBinomial, or give {name!r} a lower limit."
+            )
 
 
 def _starting_points(

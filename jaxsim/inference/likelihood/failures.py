@@ -92,5 +92,6 @@ def explain_failure(likelihood: Likelihood, point: np.ndarray, found: Evaluation
             )
     return SimulationError(
         f"The log-likelihood has no finite gradient at {place}. Look for a root, power or "
-        "logarithm of something that reaches 0."
+        "logarithm of something that reaches 0, or a division by it: at a dose of 0, write "
+        "1/(1 + (K/dose)^n) as hill(dose, K, n)."
     )

@@ -88,7 +88,7 @@ class Normal(Noise):
 
 def _count_density(measured: Value, amount: Value, positive: Any) -> Value:
     """`positive(amount)`, except that nothing can only be measured as 0."""
-    some = amount > 0
+    some = ~(amount <= 0)  # NaN stays NaN
     none = jnp.where((measured == 0) & (amount <= 0), 0.0, -np.inf)
     return jnp.where(some, positive(jnp.where(some, amount, 1.0)), none)
 

@@ -164,12 +164,7 @@ def test_bad_priors(ends):
         js.LogUniform(*ends)
 
 
-def test_a_prior_with_no_quantile_function():
-    """Poisson counts and a gamma prior are conjugate."""
+def test_data_far_out_in_the_tail_of_the_prior():
     laws = pytest.importorskip("numpyro.distributions")
-    cells = js.Snapshots({"X": [8, 12, 10]}, columns="X")
-    found = js.posterior(
-        js.Network("0 <-> X @ k, 1", {"k": 5}), cells, {"k": laws.Gamma(4.0, 2.0)}, seed=0
-    )
-    error = np.sqrt(34 / 25 / found.ess.item())
-    assert abs(np.mean(found["k"]) - 34 / 5) <= SIGMAS * error
+    found = js.posterior(NET, CELLS, {"k": laws.Gamma(2.0, 2.0)}, seed=0)
+    assert_law(found, "k", stats.gamma(2 + COUNTS.sum(), scale=1 / 52))
