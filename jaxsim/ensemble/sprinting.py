@@ -20,6 +20,7 @@ from jaxsim.methods.system import Position
 from jaxsim.results.status import Status
 
 _FEWEST_STEPS, _MOST_STEPS = 8, 32  # in a sprint; a stop loses half of them
+_STRIDE = 4  # steps, in the search for a saved time
 _SPRINTS = 64  # in a row, unless a chain stalls
 
 Moment = tuple[Position, Any]  # with what the observer has seen
@@ -29,7 +30,7 @@ def run(burst: Burst) -> tuple[State, Scalar]:
     """As `Burst.run`, which it leaves the chains to if the lanes have no room for a history."""
     lanes, state = current(), burst.state
     moment = state.position, state.seen
-    most = min(lanes.history_length(moment), _MOST_STEPS) // _FEWEST_STEPS * _FEWEST_STEPS
+    most = min(lanes.history_length(moment), _MOST_STEPS) // _STRIDE * _STRIDE
     if most < _FEWEST_STEPS:
         return burst.run()
 
@@ -89,15 +90,13 @@ def _sprint(
 
         return for_range(1, steps + 1, look, (np.int64(0), start[0].now))
 
+    ends = range(_STRIDE, most, _STRIDE)
+    marks = [jnp.where(k < steps, time_of(np.int64(k)), np.inf) for k in ends]
+
     def steps_until(time: Scalar) -> Scalar:
         """For a time before the last good firing. Looks that share a sum run side by side."""
-        ends = range(_FEWEST_STEPS, most, _FEWEST_STEPS)
-        marks = [jnp.where(k < steps, time_of(np.int64(k)), np.inf) for k in ends]
-        k = _FEWEST_STEPS * sum((mark <= time for mark in marks), np.int64(0))
-        k += 2 * sum(
-            (time_of(k + more) <= time for more in range(2, _FEWEST_STEPS, 2)), np.int64(0)
-        )
-        return k + (time_of(k + 1) <= time)
+        k = _STRIDE * sum((mark <= time for mark in marks), np.int64(0))
+        return sum((time_of(k + more) <= time for more in range(1, _STRIDE)), k)
 
     def state_at(time: Scalar) -> State:
         position, seen = after(steps_until(time))
