@@ -53,7 +53,7 @@ def read(text: str, path: Path, scaling: Scaling) -> Network:
     if scaling.volume is not None:
         raise ModelError("A BioNetGen network declares no units. Use molecules_per_unit=.")
     with _uncollected():
-        return _Reader(Blocks(text), float(scaling.molecules_per_unit or 1)).network()
+        return _Reader(Blocks(text), scaling.per_unit).network()
 
 
 def _halves_up(node: Expression) -> Expression:

@@ -48,7 +48,7 @@ def read(text: str, path: Path, scaling: Scaling) -> Network:
 
     substance = None if scaling.given else declared_substance(model)
     network = _Reader(model, *molecules_per_unit(model, scaling, size_of)).network(substance)
-    return sbml_marks.restore(network, model, float(scaling.molecules_per_unit or 1))
+    return sbml_marks.restore(network, model, scaling.per_unit)
 
 
 def _references(reaction: Element) -> list[Element]:
@@ -213,7 +213,8 @@ class _Reader:
             self.starts[symbol.name] = _number(parameter.getValue()) if given else None
         rate = self.formula(law, local) if law is not None and law.isSetMath() else ZERO
         self.definitions[name] = rate
-        rate = substitute(rate, self._driving_forces(reaction))
+        if forces := self._driving_forces(reaction):
+            rate = substitute(rate, forces)
         scaled = product(Number(self.extent), rate)
         return Step(*sides, law=scaled, name=name, reversible=reaction.getReversible())
 
@@ -222,11 +223,11 @@ class _Reader:
 
         A step leaves those species out, so by name these would pass for what is left of a total.
         """
+        if not (self.assigned and reaction.getReversible()):
+            return {}
         names = {each.getSpecies() for each in _references(reaction)} - self.assigned.keys()
         fixed = {name for name in names if self.species[name].getBoundaryCondition()}
-        rules = (
-            self.assigned.keys() - self.species.keys() if fixed and reaction.getReversible() else ()
-        )
+        rules = self.assigned.keys() - self.species.keys() if fixed else ()
         return {x: self.definitions[x] for x in rules if fixed & {*names_in(self.definitions[x])}}
 
     def _derivative(self, name: str) -> Expression:

@@ -61,7 +61,7 @@ def molecules_per_unit(
     """The molecules in one of the file's units: of each species, and of a reaction's extent."""
     names = [species.getId() for species in model.getListOfSpecies()]
     if scaling.volume is None:
-        scale = float(scaling.molecules_per_unit or 1)
+        scale = scaling.per_unit
         return dict.fromkeys(names, scale), scale
     spaces = [
         compartment

@@ -33,6 +33,11 @@ class Scaling:
     def given(self) -> bool:
         return self.volume is not None or self.molecules_per_unit is not None
 
+    @property
+    def per_unit(self) -> float:
+        """The factor on every amount, where there is no volume."""
+        return float(self.molecules_per_unit or 1)
+
 
 def with_whole_counts(network: Network) -> Network:
     """A species in no reaction is a fixed level, which may be far below one molecule."""
@@ -57,10 +62,7 @@ def _with_whole_targets(event: Event, structure: Structure, counted: set[str]) -
     """A scale that may change must be read last of all, and so cannot come before rounding."""
     values, scales = dict(event.set), dict(event.scales)
     for name in values.keys() & counted:
-        scale = scales.get(name, ONE)
-        if structure.is_level(scale) and structure.names_read(scale).isdisjoint(
-            structure.changing_params
-        ):
+        if structure.is_constant(scales.get(name, ONE)):
             values[name] = call("round", product(values[name], scales.pop(name, ONE)))
     fields: dict[str, Any] = vars(event) | {"set": values, "scales": scales}
     return Event(**fields)

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from jaxsim.errors import ModelError
-from jaxsim.network.expression import ONE, Expression, Number, Symbol, call, product, show_number
+from jaxsim.network.expression import ONE, Expression, Number, call, product, show_number
 from jaxsim.network.inputs import is_traced
 from jaxsim.network.network import Network
 from jaxsim.network.rates import Scope
@@ -61,14 +61,12 @@ def _read_by_coefficients(structure: Structure) -> tuple[str, ...]:
         for name, coefficient in (*step.reactants, *step.products):
             if isinstance(coefficient, float):
                 continue
-            leaves = structure.leaves(coefficient)
-            names = {leaf.name for leaf in leaves if isinstance(leaf, Symbol)}
-            if not structure.is_level(coefficient) or names & set(structure.changing_params):
+            if not structure.is_constant(coefficient):
                 raise ModelError(
                     f"The stoichiometry of {name!r} in '{step}' changes during a run, which a "
                     f"discrete method cannot simulate. {_USE_ODE}"
                 )
-            read |= names
+            read |= structure.names_read(coefficient)
     return tuple(sorted(read))
 
 

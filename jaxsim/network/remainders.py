@@ -22,9 +22,10 @@ def _divisors(structure: Structure) -> dict[str, set[Expression]]:
     """What the laws divide each name by. If that is always the same, it is a compartment."""
     if "divisors" not in structure.memo:
         found = collections.defaultdict(set)
-        for node in structure.nodes(step.law for step in structure.reactions if step.law):
-            for place, part in enumerate(node.arguments if isinstance(node, Call) else ()):
-                if isinstance(node, Call) and isinstance(part, Symbol):
+        nodes = structure.nodes(step.law for step in structure.reactions if step.law)
+        for node in (node for node in nodes if isinstance(node, Call)):
+            for place, part in enumerate(node.arguments):
+                if isinstance(part, Symbol):
                     is_divided = node.function == "div" and not place
                     found[part.name].add(node.arguments[1] if is_divided else ONE)
         structure.memo["divisors"] = found

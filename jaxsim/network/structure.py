@@ -123,6 +123,11 @@ class Structure:
     def reads_counts(self, *formulas: Expression | None) -> bool:
         return any(name in self.species_index for name in self.names_read(*formulas))
 
+    def is_constant(self, expression: Expression) -> bool:
+        """Whether a formula is level, and no event can change it either."""
+        is_set = not self.names_read(expression).isdisjoint(self.changing_params)
+        return self.is_level(expression) and not is_set
+
     def is_level(self, expression: Expression) -> bool:
         """Whether a formula reads only parameters that have no derivative."""
         drifting = dict(self.derivatives)

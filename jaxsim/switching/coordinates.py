@@ -36,9 +36,9 @@ _WORTHWHILE = 0.015  # of the variance, to be explained by the hidden species
 
 def closeness(structure: Structure, condition: Expression) -> Expression:
     """A formula that rises as a condition comes nearer to holding."""
+    condition = _defined(structure, condition)
     if not isinstance(condition, Call):
-        definition = _defined(structure, condition)
-        return closeness(structure, definition) if isinstance(definition, Call) else definition
+        return condition
     function, sides = condition
     if function in ("and", "or", "not"):
         parts = [closeness(structure, side) for side in sides]
@@ -138,7 +138,8 @@ def course_for(
     """
     structure = study.system().structure
     hidden = [Symbol(structure.species[place]) for place in hidden_species(structure, coordinates)]
-    level, floor, chosen, *slopes = dials(4 + len(hidden))
+    own = dials(4 + len(hidden))
+    level, floor, chosen, *slopes = own
     coordinate, credit = coordinates[-1], call("eq", chosen, Number(len(ways) - 1.0))
     for place in reversed(range(len(ways) - 1)):
         is_chosen = call("eq", chosen, Number(float(place)))
@@ -150,7 +151,7 @@ def course_for(
         structure, target, height = in_pieces(structure, target, height)
     finish_line = call("or", target, call("gt", height, level), call("le", height, floor))
     arrival = call("where", target, call("where", credit, ONE, negative(ONE)), ZERO)
-    return Course(structure, 3 + len(slopes), finish_line, (height, arrival), followed=height)
+    return Course(structure, len(own), finish_line, (height, arrival), followed=height)
 
 
 def forecast(

@@ -193,8 +193,8 @@ def test_these_tests_reach_every_rule():
     cases = [(exact_reals, 1.0, 1.0), (whole_numbers, 1, 1), (shapes, 1.0, 1), (lax.sqrt, 1.0)]
     reached = {name for f, *args in cases for name in primitives(jax.make_jaxpr(f)(*args))}
     rules = {*elementwise.RULES, *arrays.REARRANGING, *arrays.COMPUTING}
-    # Those known by name are our own functions; not every release of JAX has the other two.
-    assert rules - reached <= {*elementwise.BY_NAME, "stack", "unstack"}
+    # The first three are our own functions; not every release of JAX has the others.
+    assert rules - reached <= {"multiply_add", "float_of_words", "whole_number", "stack", "unstack"}
 
 
 def test_another_primitive_is_named_and_runs_on_vmap():

@@ -34,6 +34,8 @@ def check_free(likelihood: Likelihood) -> None:
 
 def check_slopes(likelihood: Likelihood) -> None:
     """Refuses a threshold on a count, along which the master equation's likelihood is a stair."""
+    if likelihood.via != "master":
+        return
     structure = likelihood.network.structure
     laws = [formula for step in structure.reactions for formula in step.expressions()]
     others = [formula for _, formula in (*likelihood.network.assigned, *structure.observables)]
@@ -44,8 +46,9 @@ def check_slopes(likelihood: Likelihood) -> None:
         return ZERO if is_stair and structure.reads_counts(node) else node
 
     smooth = {name for own in (*laws, *others) for name in names_in(rewrite(own, without_stairs))}
-    for slot in likelihood.slots if likelihood.via == "master" else ():
-        if slot.name in structure.names_read(*laws) - smooth:
+    thresholds = structure.names_read(*laws) - smooth
+    for slot in likelihood.slots:
+        if slot.name in thresholds:
             raise ModelError(
                 f"{slot.name!r} is a threshold on a count, so the likelihood has no slope for a "
                 "fit to follow. Use js.posterior, or compare fits at several of its values."

@@ -17,7 +17,13 @@ from jaxsim.metropolis.arguments import checked_key, checked_temperatures
 from jaxsim.metropolis.spins import whole_lattice, words
 from jaxsim.metropolis.spins.checkerboard import Checkerboard
 from jaxsim.metropolis.spins.lattices import Lattices
-from jaxsim.metropolis.spins.program import Plan, Shuffle, thresholds, turning_thresholds
+from jaxsim.metropolis.spins.program import (
+    Plan,
+    Shuffle,
+    alternates,
+    thresholds,
+    turning_thresholds,
+)
 from jaxsim.metropolis.spins.single_flips import SingleFlips
 from jaxsim.network.functions import Value, array_module
 from jaxsim.network.inputs import as_floats, is_traced
@@ -198,9 +204,10 @@ def _start(
     if start != "ordered":
         return spins, Shuffle.EACH_SPIN.value if start == "random" else Shuffle.NOTHING.value
     xp, signs = array_module(coupling, field), np.resize(np.array([1, -1], np.int8), size)
-    alternates = abs(field) < -4 * coupling
-    spins = xp.where(alternates, np.outer(signs, signs), xp.where(field < 0, -spins, spins))
-    return spins, Shuffle.SIGN.value
+    aligned = xp.where(field < 0, -spins, spins)
+    return xp.where(
+        alternates(coupling, field), np.outer(signs, signs), aligned
+    ), Shuffle.SIGN.value
 
 
 def _given(start: Any, size: int, replicas: tuple[int, ...]) -> Value:

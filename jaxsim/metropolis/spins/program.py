@@ -62,6 +62,11 @@ def aside(stream: Stream) -> Stream:
     return Stream(*(product ^ (product >> np.uint32(16)) for product in products))
 
 
+def alternates(coupling: Value, field: Value) -> Value:
+    """Whether the ground states are the two checkerboards."""
+    return abs(field) < -4 * coupling
+
+
 def turning_thresholds(temperatures: Value, coupling: Value, field: Value, sites: int) -> Value:
     """For each temperature, the weight of the phase that is against the field, times 2^31.
 
@@ -71,7 +76,7 @@ def turning_thresholds(temperatures: Value, coupling: Value, field: Value, sites
     with np.errstate(over="ignore", divide="ignore"):
         ordered = xp.maximum(1 - xp.sinh(2 * coupling / temperatures) ** -4, 0) ** 0.125
         chance = 1 / (1 + xp.exp(2 * sites * abs(field) * ordered / temperatures))
-    chance = xp.where(abs(field) < -4 * coupling, 0.5, chance)  # the two ways to alternate
+    chance = xp.where(alternates(coupling, field), 0.5, chance)
     return xp.round(chance * 2.0**BITS).astype(np.uint32)
 
 
