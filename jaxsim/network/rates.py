@@ -15,6 +15,7 @@ from jaxsim.network.expression import Expression, names_in
 from jaxsim.network.functions import Draw, Value, array_module, as_number, as_truth, evaluate
 from jaxsim.network.inputs import Input
 from jaxsim.network.reaction import Step, is_whole
+from jaxsim.network.reciprocals import without_reciprocals
 from jaxsim.network.structure import Structure
 
 
@@ -95,7 +96,8 @@ class Scope:
                 self._known[part] = self.number(definitions[part])
 
     def number(self, expression: Expression, draw: Draw | None = None) -> Value:
-        return as_number(evaluate(expression, self.__getitem__, self.t, draw))
+        formula = without_reciprocals(self.structure, expression)
+        return as_number(evaluate(formula, self.__getitem__, self.t, draw))
 
     def truth(self, expression: Expression) -> Value:
         return as_truth(evaluate(expression, self.__getitem__, self.t))

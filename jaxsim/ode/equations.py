@@ -12,13 +12,12 @@ import numpy as np
 
 from jaxsim.errors import ModelError
 from jaxsim.network.event_queue import EventQueue, State
-from jaxsim.network.expression import (
-    rewrite,
-)
+from jaxsim.network.expression import Expression, rewrite
 from jaxsim.network.functions import Value, array_module
 from jaxsim.network.network import Network
 from jaxsim.network.rates import Scope
 from jaxsim.network.reaction import Step, as_expression
+from jaxsim.network.reciprocals import without_reciprocals
 from jaxsim.network.structure import Structure
 from jaxsim.ode import mass_action
 from jaxsim.ode.regrowth import regrowing
@@ -101,7 +100,9 @@ class Equations:
         bulk = [(x, terms) for x, terms in zip(structure.reactions, plain, strict=True) if terms]
         self.bulk = mass_action.MassAction(bulk, structure, self.places) if bulk else None
 
-        smooth = functools.partial(rewrite, rule=smooth_at_zero)
+        def smooth(formula: Expression) -> Expression:
+            return rewrite(without_reciprocals(structure, formula), smooth_at_zero)
+
         rest = {i: step for i, step in enumerate(structure.reactions) if not plain[i]}
         self.steps = {index: step.map(smooth) for index, step in rest.items()}
         self.smoothed = dataclasses.replace(
