@@ -81,6 +81,5 @@ def sampled(
     for _ in range(_STAGES - 1 if stage else 0):
         draws = np.asarray(run(starts, cloud, 0, stage, 1).samples)
         seen.append(draws.reshape(-1, len(model.names)))
-        starts, points = draws[:, -1], np.vstack(seen)
-        cloud = Cloud.of(points, np.full(len(points), 1 / len(points)), _WIDTH, model.random)
+        starts, cloud = draws[:, -1], cloud.refitted(np.vstack(seen), model.random)
     return run(starts, cloud, warmup - (_STAGES - 1) * stage, steps, thin)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from collections.abc import Iterator, Sequence
 from typing import Self
 
 import numpy as np
@@ -31,19 +32,42 @@ class Cloud:
     """A mixture of Student's t kernels, one on each centre."""
 
     centres: np.ndarray
-    covariance: np.ndarray  # of the points
+    covariance: np.ndarray  # of the points, each about the middle of its own mode
     width: float  # of a kernel, in their standard deviations
+    modes: np.ndarray | None = None  # the number of each centre's, if there are several
 
     @classmethod
     def of(
-        cls, points: np.ndarray, weights: np.ndarray, width: float, random: np.random.Generator
+        cls,
+        points: np.ndarray,
+        weights: np.ndarray,
+        width: float,
+        random: np.random.Generator,
+        modes: np.ndarray | None = None,
     ) -> Self:
         centred = points - weights @ points
+        for own in () if modes is None else modes == np.unique(modes)[:, None]:
+            centred[own] -= np.average(centred[own], 0, weights[own])
         covariance = centred.T * weights @ centred
         # With few points a direction can be missed, and would never be tried again.
         missing = (weights**2).sum() ** 2 * np.diag(covariance.diagonal() + 1e-6 * points.var(0))
         covariance += missing + 1e-20 * np.eye(len(covariance))
-        return cls(points[resampled(weights, _CENTRES, random)], covariance, width)
+        chosen = resampled(weights, _CENTRES, random)
+        return cls(points[chosen], covariance, width, None if modes is None else modes[chosen])
+
+    @classmethod
+    def joined(cls, clouds: Sequence[Self], random: np.random.Generator) -> Self:
+        """Each is a mode."""
+        points = np.vstack([cloud.centres for cloud in clouds])
+        modes = np.repeat(range(len(clouds)), [len(cloud.centres) for cloud in clouds])
+        return cls.of(points, normalised(0.0 * modes), clouds[0].width, random, modes)
+
+    def refitted(self, points: np.ndarray, random: np.random.Generator) -> Self:
+        """To points of equal weight, each in the mode of the nearest centre."""
+        modes = self.modes
+        if modes is not None:
+            modes = modes[np.concatenate([gaps.argmin(1) for gaps in self._gaps(points)])]
+        return self.of(points, np.full(len(points), 1 / len(points)), self.width, random, modes)
 
     @functools.cached_property
     def factor(self) -> np.ndarray:
@@ -54,14 +78,16 @@ class Cloud:
         steps /= np.sqrt(random.chisquare(TAILS, (count, 1)) / TAILS)
         return random.choice(self.centres, count) + steps
 
-    def log_density(self, points: np.ndarray) -> np.ndarray:
-        """Up to a constant."""
+    def _gaps(self, points: np.ndarray) -> Iterator[np.ndarray]:
+        """The squared distances to the centres, in kernel widths, a block of points at a time."""
         from scipy.spatial.distance import cdist
 
         own, centres = (np.linalg.solve(self.factor, x.T).T for x in (points, self.centres))
+        blocks = np.array_split(own, len(own) // 2048 + 1)
+        return (cdist(block, centres, "sqeuclidean") for block in blocks)
+
+    def log_density(self, points: np.ndarray) -> np.ndarray:
+        """Up to a constant."""
         power = -(TAILS + len(self.factor)) / 2
-        kernels = (
-            (1 + cdist(block, centres, "sqeuclidean") / TAILS) ** power
-            for block in np.array_split(own, len(own) // 2048 + 1)
-        )
-        return np.log(np.concatenate([kernel.mean(1) for kernel in kernels]))
+        means = [((1 + gaps / TAILS) ** power).mean(1) for gaps in self._gaps(points)]
+        return np.log(np.concatenate(means))

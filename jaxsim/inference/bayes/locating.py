@@ -12,17 +12,12 @@ import numpy as np
 from jaxsim.errors import SimulationError
 from jaxsim.inference.bayes.cloud import Cloud, normalised
 from jaxsim.inference.bayes.model import BayesModel
+from jaxsim.inference.bayes.peaks import is_beyond_valleys, summits
 from jaxsim.inference.likelihood.failures import explain_failure
 
 _WIDTH, _MOST_ROUNDS, _MOST_TRIES, _PATIENCE = 0.45, 60, 8, 3
-_AS_GOOD, _FAR = 6.0, 6.0  # in the log-density of the posterior, and of the cloud
-_CANDIDATES = 24  # for a second mode, in each dimension
-
-
-def log_likelihoods(model: BayesModel, points: np.ndarray) -> np.ndarray:
-    evaluate = model.likelihood.evaluate
-    found = np.array([evaluate(x, model.next_seed()).total for x in model.priors.values(points)])
-    return np.where(found < np.inf, found, -np.inf)
+_AS_GOOD = 8.0  # in the log of a mode's mass
+_EARLY_ROUNDS = 3
 
 
 def _softened(log_weights: np.ndarray, effective: float) -> tuple[np.ndarray, float]:
@@ -41,7 +36,7 @@ def first_cloud(model: BayesModel) -> Cloud:
         near = model.guess + 0.5**attempt * model.random.normal(size=(count // 4, d))
         near = near[model.priors.log_density(near) > -np.inf]
         new = np.concatenate([model.from_prior(count), near if attempt else near[:0]])
-        found = log_likelihoods(model, new)
+        found = model.log_likelihoods(new)
         points, logs = (
             np.vstack([points, new[found > -np.inf]]),
             np.append(logs, found[found > -np.inf]),
@@ -69,24 +64,24 @@ class _Climb(NamedTuple):
     cloud: Cloud
     level: float  # the typical log-density of the posterior there
     has_arrived: bool  # else it stalled, still wider than the posterior
-    points: np.ndarray  # all that were tried on the way
-    logs: np.ndarray
+    peak: np.ndarray  # the best point of the last round
+    early: tuple[np.ndarray, ...]  # the points of the first rounds, and their log-densities
 
-
-def _log_posterior(model: BayesModel, points: np.ndarray) -> np.ndarray:
-    return log_likelihoods(model, points) + model.priors.log_density(points)
+    @property
+    def log_mass(self) -> float:
+        return self.level + np.linalg.slogdet(self.cloud.covariance)[1] / 2
 
 
 def _climbed(model: BayesModel, cloud: Cloud) -> _Climb:
     count, best, stalled, seen = 24 * (len(model.names) + 1), -np.inf, 0, []
-    power = 0.0
+    power, peak = 0.0, cloud.centres[0]
     for _ in range(_MOST_ROUNDS):
         points = model.from_cloud(cloud, count)
-        seen.append((points, logs := _log_posterior(model, points)))
+        seen.append((points, logs := model.log_posterior(points)))
         points, logs = points[logs > -np.inf], logs[logs > -np.inf]
         if len(points) < len(model.names) + 4:
             continue
-        effective = max(min(count / 4, len(points) / 2), 2)
+        effective, peak = max(min(count / 4, len(points) / 2), 2), points[logs.argmax()]
         weights, power = _softened(logs - cloud.log_density(points), effective)
         before, cloud = cloud, Cloud.of(points, weights, _WIDTH, model.random)
         if power < 1:  # or on a long slope it would shrink to a halt
@@ -97,28 +92,28 @@ def _climbed(model: BayesModel, cloud: Cloud) -> _Climb:
         best, stalled = (level, 0) if level > best + 0.5 else (best, stalled + 1)
         if power == 1 or stalled == _PATIENCE:
             break
-    return _Climb(cloud, best, power == 1, *map(np.concatenate, zip(*seen, strict=True)))
+    early = tuple(map(np.concatenate, zip(*seen[:_EARLY_ROUNDS], strict=True)))
+    return _Climb(cloud, best, power == 1, peak, early)
 
 
-def _beyond_a_valley(model: BayesModel, climb: _Climb) -> np.ndarray | None:
-    """The best point tried that is far from the cloud, and better than the point half way."""
-    cloud, points, logs = climb.cloud, climb.points, climb.logs
-    is_far = cloud.log_density(points) < cloud.log_density(cloud.centres).min() - _FAR
-    far = np.flatnonzero(is_far & (logs > -np.inf))
-    far = far[np.argsort(-logs[far])[: _CANDIDATES * points.shape[1]]]
-    halfway = (points[far] + cloud.centres[0]) / 2
-    apart = far[_log_posterior(model, halfway) < logs[far] - 2] if far.size else far
-    return points[apart[0]] if apart.size else None
+def _climbed_apart(
+    model: BayesModel, start: np.ndarray, other: np.ndarray, scale: np.ndarray
+) -> _Climb:
+    """From a cloud so small that it stays on its own side of the valley."""
+    gap = np.linalg.norm((start - other) / scale) * scale
+    return _climbed(model, Cloud(start[None], np.diag(gap**2) / 100, _WIDTH))
 
 
 def moved_to_posterior(model: BayesModel, cloud: Cloud) -> Cloud:
-    """A cloud may drift to one of two modes by chance, so a promising point gets a climb too."""
-    first = _climbed(model, cloud)
-    if not first.has_arrived or (start := _beyond_a_valley(model, first)) is None:
-        return first.cloud
-    spread = np.diag((start - first.cloud.centres[0]) ** 2) / 25 + first.cloud.covariance
-    second = _climbed(model, Cloud(start[None], spread, _WIDTH))
-    if abs(first.level - second.level) > _AS_GOOD:
-        return max(first, second, key=lambda climb: climb.level).cloud
-    points = np.vstack([first.cloud.centres, second.cloud.centres])
-    return Cloud.of(points, np.full(len(points), 1 / len(points)), _WIDTH, model.random)
+    """A cloud drifts to one of several modes by chance, so the others get climbs of their own."""
+    climbs, scale = [first := _climbed(model, cloud)], np.sqrt(cloud.covariance.diagonal())
+    for start in summits(model, first.peak, first.level, *first.early):
+        peaks = np.array([climb.peak for climb in climbs])
+        if is_beyond_valleys(model, start, peaks):
+            other = _climbed_apart(model, start, first.peak, scale)
+            climbs += [other] if is_beyond_valleys(model, other.peak, peaks) else []
+    if len(climbs) > 1 and not first.has_arrived:  # it may lie across both
+        climbs[0] = _climbed_apart(model, first.peak, climbs[1].peak, scale)
+    least = max(climb.log_mass for climb in climbs) - _AS_GOOD
+    clouds = [climb.cloud for climb in climbs if climb.log_mass >= least]
+    return Cloud.joined(clouds, model.random) if clouds[1:] else clouds[0]

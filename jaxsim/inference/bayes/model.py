@@ -60,6 +60,14 @@ class BayesModel:
     def next_seed(self) -> int:
         return int(self.random.integers(2**62))
 
+    def log_likelihoods(self, points: np.ndarray) -> np.ndarray:
+        evaluate = self.likelihood.evaluate
+        found = np.array([evaluate(x, self.next_seed()).total for x in self.priors.values(points)])
+        return np.where(found < np.inf, found, -np.inf)
+
+    def log_posterior(self, points: np.ndarray) -> np.ndarray:
+        return self.log_likelihoods(points) + self.priors.log_density(points)
+
     def from_prior(self, count: int) -> np.ndarray:
         shares = self.random.random((count, len(self.names)))
         return self.priors.points(self.priors.quantiles(shares))

@@ -111,7 +111,7 @@ def _choose_particles(model: BayesModel, cloud: Cloud) -> None:
     """More cost more, and fewer leave a chain stuck on a lucky estimate."""
     middle = np.median(cloud.centres, 0)
     centre = cloud.centres[np.argmin(((cloud.centres - middle) ** 2).sum(1))]
-    logs = locating.log_likelihoods(model, np.tile(centre, (24, 1)))
+    logs = model.log_likelihoods(np.tile(centre, (24, 1)))
     variance = logs.var(ddof=1) if np.isfinite(logs).all() else 4 * _NOISE
     factor = 2.0 ** np.clip(np.ceil(np.log2(variance / _NOISE + 1e-9)), -3, 4)
     for i, part in enumerate(model.likelihood.parts):

@@ -97,16 +97,21 @@ def test_abc_that_matches_a_sufficient_count_is_exact(distance):
 
 @pytest.mark.slow
 def test_abc_does_not_take_outbreaks_that_died_out_for_the_data(data):
-    """The medians and standard deviations are those of `posterior` by particles."""
+    """The medians and standard deviations are those of `posterior` by particles.
+
+    Each run learns its own summaries, which moves its medians as if it had only 50 draws.
+    """
     path = data / "measurements/influenza_boarding_school_1978.csv"
     lines, start = "S + I -> 2 I @ beta/763\nI -> R @ gamma", {"S": 762, "I": 1}
     sir = js.Network(lines, {"beta": 1.0, "gamma": 0.3}, start)
     priors = {"beta": js.LogUniform(0.1, 10), "gamma": js.LogUniform(0.01, 10)}
-    found = js.abc(sir, js.TimeCourse(path, "day", {"I": "in_bed"}, js.Poisson()), priors, seed=0)
-    assert found.converged and found.ess[0] > 200
+    course = js.TimeCourse(path, "day", {"I": "in_bed"}, js.Poisson())
+    runs = [js.abc(sir, course, priors, seed=seed) for seed in range(4)]
+    assert all(found.converged and found.ess[0] > 200 for found in runs)
     for name, median, spread in [("beta", 1.83, 0.12), ("gamma", 0.476, 0.021)]:
-        assert abs(found.params[name] - median) < SIGMAS * spread / np.sqrt(200)
-        assert found.std(name) == pytest.approx(spread, SIGMAS / np.sqrt(2 * 200))
+        bound = SIGMAS * spread / np.sqrt(200)
+        assert abs(np.mean([found.params[name] for found in runs]) - median) < bound
+        assert runs[0].std(name) == pytest.approx(spread, SIGMAS / np.sqrt(2 * 200))
 
 
 @pytest.mark.slow
@@ -168,3 +173,26 @@ def test_data_far_out_in_the_tail_of_the_prior():
     laws = pytest.importorskip("numpyro.distributions")
     found = js.posterior(NET, CELLS, {"k": laws.Gamma(2.0, 2.0)}, seed=0)
     assert_law(found, "k", stats.gamma(2 + COUNTS.sum(), scale=1 / 52))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(8))
+def test_rates_that_can_swap_places_give_both_modes_equal_weight(seed):
+    net = js.Network("A -> B @ a\nB -> C @ b", {"a": 3, "b": 0.1}, {"A": 1000})
+    t = np.linspace(0.5, 20, 20)
+    c = 1000 * (1 - (3 * np.exp(-0.1 * t) - 0.1 * np.exp(-3 * t)) / 2.9)
+    course = js.TimeCourse({"t": t, "C": c}, time="t", columns="C", noise=js.Normal(3))
+    priors = dict.fromkeys("ab", js.LogUniform(0.01, 10))
+    found = js.posterior(net, course, priors, "ode", seed=seed, steps=4000)
+    assert abs(np.mean(found["a"] > found["b"]) - 0.5) < SIGMAS * 0.5 / np.sqrt(found.ess.min())
+
+
+def test_unequal_modes_are_weighed_by_their_mass():
+    """The rate is 30 at k = 20 and at k = 80, where the prior is a quarter as dense."""
+    net = js.Network("0 -> X @ abs(k - 50)\nX -> 0 @ 1", {"k": 20})
+    found = js.posterior(net, CELLS, WIDE, seed=0)
+    grid = np.linspace(0.1, 100, 10_000)
+    mass = GAMMA.pdf(abs(grid - 50)) * abs(grid - 50) / grid
+    share = mass[grid > 50].sum() / mass.sum()
+    error = np.sqrt(share * (1 - share) / found.ess[0])
+    assert abs(np.mean(found["k"] > 50) - share) < SIGMAS * error
