@@ -59,7 +59,7 @@ class Checkpoint:
 def _python_laws(study: Study) -> list[str]:
     """What Python propensities give at a few states, since their text is not known."""
     network = study.network
-    if not (network.structure.function or any(step.function for step in network.reactions)):
+    if not network.structure.has_python:
         return []
     counts = np.random.default_rng(0).integers(0, [[3], [30], [1000]], (3, len(network.species)))
     rates = network.propensities(counts, np.linspace(study.t0, study.times[-1], 3))

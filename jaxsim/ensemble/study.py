@@ -233,7 +233,7 @@ def _check_counts(system: System, amounts: Value) -> None:
 def prepare(network: Any, times: Any, options: Mapping[str, Any], sampler: str = "") -> Study:
     """`sampler` names the calling function, if it takes only random methods."""
     given = given_options(options, Options.__annotations__)
-    check_network(network)
+    network = check_network(network)
     method = given.get("method") or default_method(network)
     if isinstance(method, type) and issubclass(method, Method | ODE):
         raise ModelError(f"method must be an object, so call it: method=js.{method.__name__}().")

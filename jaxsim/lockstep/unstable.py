@@ -8,7 +8,7 @@ import jax
 from jax._src.xla_bridge import backends_are_initialized
 from jax.custom_batching import custom_vmap
 from jax.experimental.buffer_callback import buffer_callback
-from jax.extend.core import Literal, Primitive, find_top_trace
+from jax.extend.core import Literal, Primitive, find_top_trace, jaxprs_in_params
 
 __all__ = [
     "Literal",
@@ -44,6 +44,11 @@ def called_jaxpr(equation: Equation) -> Jaxpr | None:
     ):
         return equation.params.get("jaxpr", equation.params.get("call_jaxpr"))
     return None
+
+
+def inner_jaxprs(equation: Equation) -> list[Jaxpr]:
+    """Of calls, loops and branches alike."""
+    return list(jaxprs_in_params(equation.params))
 
 
 def scan_layout(equation: Equation) -> tuple[int, int]:

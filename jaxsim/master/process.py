@@ -114,7 +114,7 @@ class Process:
             with np.errstate(all="ignore"):
                 return [self._law(scope, step, index) for index, step in enumerate(steps)]
 
-        if not (self.structure.function or any(step.function for step in steps)):
+        if not self.structure.has_python:
             return [rate + np.zeros(counts.shape[1]) for rate in at(counts)]
         found = jax.vmap(at, 1)(counts)  # a Python function expects one state
         return found if is_traced(found) else [np.asarray(rate) for rate in found]

@@ -122,8 +122,7 @@ def take_apart(
 
 def _python_readable(structure: Structure) -> list[Expression]:
     """A Python propensity may read any observable."""
-    has_python = structure.function or any(step.function for step in structure.reactions)
-    return list(structure.definitions.values()) if has_python else []
+    return list(structure.definitions.values()) if structure.has_python else []
 
 
 def _reads(

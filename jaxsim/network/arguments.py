@@ -13,11 +13,13 @@ from jaxsim.network.functions import Value, array_module
 from jaxsim.network.inputs import Steps, as_floats, is_traced
 from jaxsim.network.network import Network
 from jaxsim.network.overrides import named, refuse_keywords
+from jaxsim.network.stamps import stamped
 
 DEFAULT_POINTS = 101
 
 
 def check_network(network: Any) -> Network:
+    """The network to solve. Use it in place of the caller's: see `stamps`."""
     if not jax.config.read("jax_enable_x64"):
         raise ModelError(
             "jaxsim needs 64-bit numbers, and jax_enable_x64 has been turned off. "
@@ -31,7 +33,7 @@ def check_network(network: Any) -> Network:
             "It is the first argument. "
             "Make one with js.Network(...), js.load(path) or js.models.NAME()."
         )
-    return network
+    return stamped(network)
 
 
 def given_options(options: Mapping[str, Any], known: Collection[str]) -> dict[str, Any]:

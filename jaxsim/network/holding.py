@@ -25,8 +25,7 @@ class _Held:
 @functools.lru_cache(maxsize=64)
 def _stopped(structure: Structure) -> Structure | None:
     """None if nothing can read the time."""
-    in_python = structure.function or any(step.function for step in structure.reactions)
-    if not in_python and TIME not in structure.nodes(structure.expressions()):
+    if not structure.has_python and TIME not in structure.nodes(structure.expressions()):
         return None
 
     def held(formula: Expression) -> Expression:

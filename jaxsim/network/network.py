@@ -249,7 +249,7 @@ class Network:
             xp = array_module(*rates)
             return xp.stack(xp.broadcast_arrays(t, *amounts, *rates)[1 + len(amounts) :], -1) + 0.0
 
-        if self.structure.function or any(step.function for step in self.reactions):
+        if self.structure.has_python:
             at = jnp.vectorize(at, signature=",".join(["()"] * (1 + len(columns))) + "->(r)")
         with np.errstate(all="ignore"):
             return at(as_floats(t, "The time"), *columns)

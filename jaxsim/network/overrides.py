@@ -103,7 +103,7 @@ def overridden(
 
 def in_use(structure: Structure, formulas: Mapping[str, Expression]) -> set[str]:
     """The names that matter after the start, themselves or through parameters' `formulas`."""
-    if structure.function or any(step.function for step in structure.reactions):
+    if structure.has_python:
         return {*structure.species, *structure.params}
     used = structure.names_read(*structure.expressions())
     own = formulas.keys() & structure.param_index.keys()

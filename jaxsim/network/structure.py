@@ -74,6 +74,11 @@ class Structure:
         return dict.fromkeys((*self.species, *self.definitions, *self.params))
 
     @functools.cached_property
+    def has_python(self) -> bool:
+        """Whether some propensity is a Python function."""
+        return bool(self.function) or any(step.function for step in self.reactions)
+
+    @functools.cached_property
     def changing_params(self) -> tuple[str, ...]:
         """The parameters that events or derivatives change during a run."""
         changed = {target for event in self.events for target, _ in event.set}

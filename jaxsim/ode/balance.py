@@ -6,7 +6,6 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxsim.errors import ModelError
-from jaxsim.network.arguments import check_network
 from jaxsim.network.expression import TIME, Symbol
 from jaxsim.network.functions import Value
 from jaxsim.network.inputs import Input, is_traced
@@ -88,7 +87,7 @@ class Balance:
     def __init__(self, network: Network) -> None:
         import scipy.linalg
 
-        self.equations = equations = Equations.of(check_network(network).structure)
+        self.equations = equations = Equations.of(network.structure)
         _refuse_unsteady(network, equations)
         self.signed = np.array([name in network.structure.param_index for name in equations.names])
         directions = _directions(network, equations)

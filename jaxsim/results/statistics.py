@@ -12,6 +12,7 @@ from jaxsim.errors import ModelError, abridge
 from jaxsim.network.description import counted
 from jaxsim.network.functions import Value, array_module
 from jaxsim.network.inputs import is_traced
+from jaxsim.network.stamps import stamp_of
 from jaxsim.results.result import Origin, Sampled, checked_sizes, rank_of, record, static
 
 if TYPE_CHECKING:
@@ -223,6 +224,10 @@ class Statistics(Sampled):
 
     __add__ = merge
 
+    def __radd__(self, other: Any) -> "Statistics":
+        """For `sum`, which starts from 0."""
+        return self if type(other) is int and other == 0 else NotImplemented
+
     def to_xarray(self) -> "xarray.Dataset":
         """The mean, variance and standard error of the mean of each name, over (*sweep, time)."""
         answers = {"mean": self.mean, "var": self.var, "sem": self.standard_error}
@@ -258,6 +263,8 @@ def _check_mergeable(a: Statistics, b: Any) -> None:
             np.array_equal(x, y, equal_nan=True) for x, y in zip(ours[1], theirs[1], strict=True)
         ):
             raise ModelError(f"These statistics cannot merge: they differ in {what}.")
+    if len({stamp_of(own.network.structure) for own in (a, b)} - {None}) > 1:
+        raise ModelError("These statistics cannot merge: their Python propensities differ.")
     ours, theirs = np.asarray(a.pieces)[:, None], np.asarray(b.pieces)
     overlap = (ours[..., 2] < theirs[:, 2:].sum(-1)) & (theirs[:, 2] < ours[..., 2:].sum(-1))
     if (overlap & (ours[..., :2] == theirs[:, :2]).all(-1)).any():

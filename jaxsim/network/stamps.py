@@ -1,0 +1,90 @@
+"""Marks Python propensities with what they compute now, since compiled code is cached by them.
+
+A function is equal to itself after a global, or an attribute that it reads, has changed.
+"""
+
+import dataclasses
+import hashlib
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxsim.lockstep.unstable import Jaxpr, Literal, inner_jaxprs, opened
+from jaxsim.network.inputs import is_traced
+from jaxsim.network.network import Network
+from jaxsim.network.structure import Structure
+
+_MOST_REMEMBERED = 16
+
+
+@dataclasses.dataclass(frozen=True)
+class _Stamped:
+    function: Callable[..., Any]
+    stamp: bytes
+
+    def __call__(self, *arguments: Any) -> Any:
+        return self.function(*arguments)
+
+    @property
+    def __name__(self) -> str:
+        return getattr(self.function, "__name__", "function")
+
+
+def _digest(closed: Jaxpr) -> bytes:
+    (jaxpr, constants), places = opened(closed), dict[Any, int]()
+
+    def content(value: Any) -> Any:
+        is_plain = not is_traced(value) and jax.typeof(value).dtype.kind in "biufc"  # type: ignore[union-attr]
+        return np.asarray(value).tobytes() if is_plain else None
+
+    def named(var: Any) -> Any:
+        return content(var.val) if isinstance(var, Literal) else places.setdefault(var, len(places))
+
+    digest = hashlib.sha256()
+    for constant in constants:
+        digest.update(content(constant) or b"")
+    words: list[Any] = [*map(named, jaxpr.invars)]
+    for equation in jaxpr.eqns:
+        words += [equation.primitive.name, *map(named, (*equation.invars, *equation.outvars))]
+        words += [x for x in jax.tree.leaves(equation.params) if isinstance(x, int | float)]
+        words += map(_digest, inner_jaxprs(equation))
+    digest.update(repr((words, *map(named, jaxpr.outvars))).encode())
+    return digest.digest()
+
+
+def _with_stamp(structure: Structure, stamp: bytes) -> Structure:
+    def marked(function: Any) -> Any:
+        plain = function.function if isinstance(function, _Stamped) else function
+        return function and _Stamped(plain, stamp)
+
+    reactions = tuple(step._replace(function=marked(step.function)) for step in structure.reactions)
+    return dataclasses.replace(structure, reactions=reactions, function=marked(structure.function))
+
+
+def stamp_of(structure: Structure) -> bytes | None:
+    functions = structure.function, *(step.function for step in structure.reactions)
+    return next((own.stamp for own in functions if isinstance(own, _Stamped)), None)
+
+
+def stamped(network: Network) -> Network:
+    if not (structure := network.structure).has_python:
+        return network
+
+    def python_laws(network: Network, t: Any) -> list[Any]:
+        scope, steps = network.scope(list(network.amounts), t), enumerate(structure.reactions)
+        return [scope.flux(step, j) for j, step in steps if not (step.law or step.constant)]
+
+    try:
+        stamp = _digest(jax.make_jaxpr(python_laws)(network, np.float64(0)))
+    except Exception:  # the call's own params= may mend it, and else the solver will say why not
+        return network
+    if stamp == stamp_of(structure):
+        return network
+    known = structure.memo.setdefault(stamped, {})
+    if stamp not in known and len(known) >= _MOST_REMEMBERED:
+        known.clear()
+    return network.restructured(
+        known.get(stamp) or known.setdefault(stamp, _with_stamp(structure, stamp))
+    )
