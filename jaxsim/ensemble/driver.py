@@ -39,7 +39,7 @@ class Driver(lockstep.Program):
     @functools.cached_property
     def tables(self) -> dict[str, np.ndarray]:  # type: ignore[override]
         own = self.system.tables.arrays if self.system.tabled else {}
-        return own | self.method.tables(self.system) | self.observer.tables
+        return own | self.method.tables(self.system, self.observer.watched) | self.observer.tables
 
     @functools.cached_property
     def scratch(self) -> Scratch:  # type: ignore[override]

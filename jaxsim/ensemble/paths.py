@@ -13,6 +13,7 @@ from jaxsim.errors import ModelError
 from jaxsim.lockstep import Chain, Output, Scalar, for_range, only_if
 from jaxsim.lockstep.elementary import whole_number
 from jaxsim.methods.system import MAX_COUNT, Position, Setting
+from jaxsim.network.expression import Expression, Symbol
 from jaxsim.results.ensemble import gap_value
 from jaxsim.results.status import Status
 
@@ -29,6 +30,10 @@ class Reading(Observer):
     @property
     def tables(self) -> dict[str, np.ndarray]:
         return self.readout.tables
+
+    @property
+    def watched(self) -> tuple[Expression, ...]:
+        return tuple(Symbol(column.source) for column in self.readout.columns if column.extreme)
 
     def start(self) -> Any:
         return self.readout.first_extremes()

@@ -17,6 +17,7 @@ from jaxsim.network import Network
 from jaxsim.network.expression import linear_terms
 from jaxsim.network.inputs import Input
 from jaxsim.network.structure import Structure
+from jaxsim.results.trace import drifts
 
 _EXTREME = re.compile(r"\s*(max|min)\s*\(\s*(.*?)\s*\)\s*")
 
@@ -50,6 +51,11 @@ def columns_for(network: Network, save: str | Iterable[str] | None) -> tuple[Col
             )
         if column.source in network.extras and not isinstance(network.extras[column.source], Input):
             raise ModelError(f"Cannot save {column.source!r}: it is not a single number.")
+        if column.extreme and drifts(network, column.source):
+            raise ModelError(
+                f"{column.source!r} changes with time between firings, so {name!r} would miss its "
+                f"extremes. Save {column.source!r} at many times, and take the extreme of those."
+            )
         columns.append(column)
     return tuple(columns)
 

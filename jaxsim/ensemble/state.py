@@ -8,6 +8,7 @@ import numpy as np
 from jaxsim.lockstep import Chain, Scalar
 from jaxsim.methods.method import Scratch
 from jaxsim.methods.system import Position, Setting
+from jaxsim.network.expression import Expression
 
 
 class Watchdog(NamedTuple):
@@ -51,6 +52,11 @@ class Observer(abc.ABC):
     @property
     def tables(self) -> dict[str, np.ndarray]:
         return {}
+
+    @property
+    def watched(self) -> tuple[Expression, ...]:
+        """What it reads between saved times, and a leap must therefore not carry far."""
+        return ()
 
     def start(self) -> Any:
         return ()

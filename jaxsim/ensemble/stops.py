@@ -88,6 +88,7 @@ def _run_events(system: System, state: State) -> State:
         lambda amounts, values, t: Scope(system.structure, amounts, values, extras, t),
         position.stream,
         _draw_from_amounts if system.fractional else samplers.draw,
+        halt=system.passage,
     )
     position = failing(position._replace(stream=settled.rng), settled.status != 0, Status.BAD_EVENT)
     amounts = {}

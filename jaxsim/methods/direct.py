@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import itertools
 import math
+from collections.abc import Sequence
 
 import jax.numpy as jnp
 import numpy as np
@@ -14,7 +15,7 @@ from jaxsim.methods.firing import Chosen, change_tables, index_of
 from jaxsim.methods.kinetics import Kinetics, is_valid
 from jaxsim.methods.method import Exact, Proposal, Scratch
 from jaxsim.methods.system import Position, System, for_each_affected
-from jaxsim.network.expression import Call
+from jaxsim.network.expression import Call, Expression
 from jaxsim.network.structure import Structure
 from jaxsim.results.storage import storable
 
@@ -93,7 +94,7 @@ class Direct(Exact):
     def scratch(self, system: System) -> Scratch:
         return {_TREE.name: (2 << _levels(system), np.float64)} if system.tabled else {}
 
-    def tables(self, system: System) -> dict[str, np.ndarray]:
+    def tables(self, system: System, watched: Sequence[Expression]) -> dict[str, np.ndarray]:
         return {} if system.tabled or len(_groups(system)) == 1 else change_tables(system)
 
     def vectors(self, system: System) -> int:

@@ -13,6 +13,7 @@ from jaxsim.methods.leaping import Leaping
 from jaxsim.methods.method import Scratch
 from jaxsim.methods.step_size import longest_leap, step_size_scratch
 from jaxsim.methods.system import Position, System
+from jaxsim.network.expression import Expression
 from jaxsim.results.storage import storable
 
 _EPSILON = 0.04
@@ -42,7 +43,7 @@ class Hybrid(Leaping):
     def scratch(self, system: System) -> Scratch:
         return super().scratch(system) | step_size_scratch(system)
 
-    def tables(self, system: System) -> dict[str, np.ndarray]:
+    def tables(self, system: System, watched: Sequence[Expression]) -> dict[str, np.ndarray]:
         species = system.structure.species
         for name in self.continuous or ():
             if name not in species:
@@ -50,7 +51,7 @@ class Hybrid(Leaping):
                     f"Hybrid names {name!r}, which is no species. {suggest(name, species)}"
                 )
         chosen = [name in (self.continuous or ()) for name in species]
-        return super().tables(system) | {"continuous": np.array([*chosen, 0], np.int8)}
+        return super().tables(system, watched) | {"continuous": np.array([*chosen, 0], np.int8)}
 
     def draw(self, stream: Stream, mean: Scalar) -> tuple[Stream, Scalar]:
         return stream, mean

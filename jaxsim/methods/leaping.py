@@ -7,6 +7,7 @@ Min). That is of second order in means and variances alike. Methods differ in ho
 """
 
 import abc
+from collections.abc import Sequence
 from typing import Any, ClassVar, NamedTuple
 
 import jax.numpy as jnp
@@ -18,7 +19,8 @@ from jaxsim.methods.firing import change_by, failing, fire, is_special
 from jaxsim.methods.kinetics import Kinetics, is_valid
 from jaxsim.methods.method import Scratch, Stepping
 from jaxsim.methods.system import MAX_COUNT, NUMBERS, Position, System, for_each_entry
-from jaxsim.network.switches import COMPARISONS
+from jaxsim.network.expression import Expression
+from jaxsim.network.switches import JUMPING
 from jaxsim.results.status import Status
 
 RATES = Buffer("rates")  # the propensities at the start of the step
@@ -103,16 +105,16 @@ class Leaping(Stepping):
             PLENTIFUL.name: (species, np.float64),
         }
 
-    def tables(self, system: System) -> dict[str, np.ndarray]:
+    def tables(self, system: System, watched: Sequence[Expression]) -> dict[str, np.ndarray]:
         arrays = system.tables.arrays
         largest = np.zeros(system.species_count + 1)
         np.maximum.at(largest, arrays["changes"], np.abs(arrays["changes.weight"]))
         starts = arrays["readers.start"]
         care = np.append(starts[2::2] > starts[:-1:2], False) * 1.0
         structure = system.structure
-        conditions = [system.passage, *(event.when for event in structure.events)]
+        conditions = [*watched, system.passage, *(event.when for event in structure.events)]
         laws = structure.nodes(law for step in structure.reactions for law in step.expressions())
-        conditions += [node for node in laws if getattr(node, "function", "") in COMPARISONS]
+        conditions += [node for node in laws if getattr(node, "function", "") in JUMPING]
         extras = [step.delay for step in structure.reactions if step.delay is not None]
         extras += [mean for step in structure.reactions for _, mean in step.bursts]
         for formulas, level in ((extras, 1.0), (conditions, _CARE_FOR_CONDITIONS)):

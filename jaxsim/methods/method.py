@@ -3,6 +3,7 @@
 import abc
 import math
 import numbers
+from collections.abc import Sequence
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -13,6 +14,7 @@ from jaxsim.lockstep.random import Stream
 from jaxsim.methods.firing import Chosen
 from jaxsim.methods.kinetics import Kinetics
 from jaxsim.methods.system import Position, System
+from jaxsim.network.expression import Expression
 from jaxsim.network.structure import Structure
 
 Scratch = dict[str, tuple[int, Any]]
@@ -32,7 +34,8 @@ class Method(abc.ABC):
     def scratch(self, system: System) -> Scratch:
         return {}
 
-    def tables(self, system: System) -> dict[str, np.ndarray]:
+    def tables(self, system: System, watched: Sequence[Expression]) -> dict[str, np.ndarray]:
+        """`watched` is what an observer reads between the saved times."""
         return {}
 
     @abc.abstractmethod

@@ -11,7 +11,11 @@ from jaxsim.methods.kinetics import Kinetics
 from jaxsim.methods.leaping import CARE, LEAPS, PLENTIFUL, RATES
 from jaxsim.methods.method import Scratch
 from jaxsim.methods.system import NUMBERS, Position, System, for_each_entry
+from jaxsim.network.expression import Call
+from jaxsim.network.structure import Structure
+from jaxsim.network.switches import JUMPING
 
+_CORNERED = JUMPING | {"min", "max", "abs", "where"}
 _RESPONSE = Buffer("response")  # of each propensity to a relative change in all that leaps
 _STEEPNESS = Buffer("steepness")  # the largest relative response to each species
 _SUMS = Buffer("tendencies")  # for each species: its drift, its diffusion, and how fast it relaxes
@@ -25,6 +29,15 @@ def step_size_scratch(system: System) -> Scratch:
     }
 
 
+def _has_corners(structure: Structure) -> bool:
+    """Whether a law may be flat on one side of a count and steep on the other."""
+    nodes = structure.nodes(law for step in structure.reactions for law in step.expressions())
+    return structure.has_python or any(
+        isinstance(node, Call) and node.function in _CORNERED and structure.reads_counts(node)
+        for node in nodes
+    )
+
+
 def longest_leap(
     kinetics: Kinetics, position: Position, epsilon: float, least_change: float, noisy: bool
 ) -> Scalar:
@@ -33,7 +46,7 @@ def longest_leap(
     Their rule keeps each count within a fraction `epsilon`, or `least_change` molecules. Near a
     steady state it allows leaps longer than the relaxation time, which inflate the variance.
     """
-    system = kinetics.system
+    system, has_corners = kinetics.system, _has_corners(kinetics.system.structure)
     # At epsilon = 0.03, this share of a relaxation time puts a stationary variance 1.2% high.
     share = min(0.4 * math.sqrt(epsilon / 0.03), 1.0)
 
@@ -43,19 +56,27 @@ def longest_leap(
             return jnp.maximum(steepest, order)
 
         def by_trying(j: Scalar, _: Scalar, steepest: Scalar) -> Scalar:
-            raised = kinetics.propensity(j, position.now)
-            response = jnp.where(jnp.isfinite(raised), jnp.abs(raised - RATES[j]) / epsilon, 0.0)
+            count = NUMBERS[species]
+
+            def tried(side: Scalar, most: tuple[Scalar, Scalar]) -> tuple[Scalar, Scalar]:
+                NUMBERS[species] = count * jnp.where(side == 0, 1 + epsilon, 1 - epsilon)
+                rate = kinetics.propensity(j, position.now)
+                response = jnp.where(jnp.isfinite(rate), jnp.abs(rate - RATES[j]) / epsilon, 0.0)
+                relative = response / jnp.maximum(rate, RATES[j])
+                return jnp.maximum(response, most[0]), jnp.where(
+                    relative > most[1], relative, most[1]
+                )
+
+            first = np.float64(0), steepest
+            response, steepest = for_range(0, 2, tried, first) if has_corners else tried(0, first)
+            NUMBERS[species] = count
             _RESPONSE.add(j, [response])
-            relative = response / jnp.maximum(raised, RATES[j])
-            return jnp.where(relative > steepest, relative, steepest)
+            return steepest
 
         def if_plentiful(_: None) -> None:
             steepest = for_each_entry("readers", 2 * species, by_order, CARE[species])
             if system.tables.kinds:
-                count = NUMBERS[species]
-                NUMBERS[species] = count * (1 + epsilon)
                 steepest = for_each_entry("readers", 2 * species + 1, by_trying, steepest)
-                NUMBERS[species] = count
             _STEEPNESS[species] = steepest
 
         _SUMS.write(3 * species, [0.0] * 3)

@@ -21,7 +21,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxsim.network.events import Event
-from jaxsim.network.expression import Call, walk
+from jaxsim.network.expression import Call, Expression, walk
 from jaxsim.network.functions import RANDOM, Value
 from jaxsim.network.rates import Scope
 from jaxsim.network.structure import Structure
@@ -172,6 +172,7 @@ class EventQueue:
         rng: Any = None,
         draw: Draw | None = None,
         toss: Callable[[Any], tuple[Any, Value]] | None = None,
+        halt: Expression | None = None,
     ) -> Settled:
         """Runs everything that is due at `t`, and all that this sets off.
 
@@ -180,6 +181,7 @@ class EventQueue:
         `rng` is any pytree. `draw(rng, name, *arguments)` gives a new one and a draw from
         `functions.RANDOM`, and is called only for an event that happens; without it, draws are
         their means. `toss(rng)` gives uniforms to order `shuffled` events, by default from `draw`.
+        Where events make `halt` hold, what they set off is left for the next call.
         """
         none = dict.fromkeys(self.structure.changing_params, jnp.asarray(False))
         if not self.events:
@@ -201,7 +203,11 @@ class EventQueue:
             now = _failing(now, (chosen >= 0) & (count >= MAX_AT_ONCE), CASCADE, chosen)
             for index in range(len(self.events)):
                 now = self._run(index, chosen == index, now, scope, draw)
-            return now, count + 1, (chosen >= 0) & (now.status == OK)
+            goes_on = (chosen >= 0) & (now.status == OK)
+            if halt is not None:
+                waiting = earliest(jnp.min(own.due) for own in now.pending) <= just_after(t)
+                goes_on &= waiting | ~jnp.asarray(make_scope(*placed(now.targets), t).truth(halt))
+            return now, count + 1, goes_on
 
         before, owners = make_scope(amounts, values, t), list(zip(self.events, state, strict=True))
         first = _Instant(

@@ -104,3 +104,21 @@ def test_a_threshold_counts_though_an_event_resets_it():
     passage = js.first_passage(net, "X >= 5", 100.0, n=2000, seed=0)
     assert_mean(passage.times, 5)
     assert (passage.state["X"] == 5).all()
+
+
+def test_a_threshold_counts_if_one_event_crosses_it_and_another_resets_it():
+    events = [js.Event(at=1, set={"X": "X + 10"}), js.Event(when="X >= 10", set={"X": 0})]
+    found = js.first_passage(js.Network("X -> 0 @ 1", events=events), "X >= 10", 5.0, n=4, seed=0)
+    assert (found.times == 1).all() and (found.state["X"] == 10).all()
+
+
+def test_events_of_one_instant_pass_a_threshold_together():
+    events = [js.Event(at=1, set={"X": 10}), js.Event(at=1, set={"X": 0})]
+    found = js.first_passage(js.Network("X -> 0 @ 1", events=events), "X >= 10", 5.0, n=4, seed=0)
+    assert found.probability == 0
+
+
+def test_an_extreme_that_drifts_between_firings_is_refused():
+    net = js.Network("0 -> X @ 1", observables={"c": "X/2^(t % 1)"})
+    with pytest.raises(js.ModelError, match="changes with time between firings"):
+        js.simulate(net, 1.0, seed=0, save="min(c)")

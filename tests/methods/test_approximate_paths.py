@@ -152,3 +152,21 @@ def test_a_fractional_amount_can_be_divided():
     net = js.Network("0 -> P @ 1000.5", initial={"P": 2000}, events=halving)
     run = js.simulate(net, [1.0], n=4000, seed=0, method=js.Hybrid())
     assert_moments(run["P"], 1500.25, 750)
+
+
+@pytest.mark.parametrize("method", [js.TauLeap(), js.Hybrid()])
+def test_a_rate_that_is_flat_above_a_capacity_holds_the_count_there(method):
+    net = js.Network("0 -> X ; max(5000 - X, 0)\nX -> 0 @ 0.0002", initial={"X": 100})
+    found = js.simulate(net, [100.0], n=200, seed=0, method=method)["X"]
+    # The count falls short by a Poisson number of mean 1.
+    assert abs(found.mean() - 4999) < SIGMAS / np.sqrt(200)
+
+
+def test_leaps_follow_an_extreme_that_no_rate_reads():
+    falling = js.Interpolated([0, 10], [2000.0, 0])
+    net = js.Network("0 -> In @ k\n0 -> Out @ 1000", {"k": falling}, None, {"Q": "In - Out"})
+    leaping, exact = (
+        js.simulate(net, [10.0], n=200, seed=0, method=method, save="max(Q)").mean("max(Q)")
+        for method in (js.TauLeap(), None)
+    )
+    assert leaping == pytest.approx(exact, js.TauLeap().epsilon)
