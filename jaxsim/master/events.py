@@ -25,6 +25,7 @@ from jaxsim.results.indexing import summed
 
 BAD_VALUE = -1  # beside the statuses of an EventQueue
 NEGLIGIBLE = 1e-12  # of probability in a wrong place: implicit steps leave less than this
+_LEAST_CHANCE = 1e-13  # of surviving a draw: below it, rounding spoils the slope
 
 
 class Happened(NamedTuple):
@@ -125,11 +126,13 @@ class Schedule:
         species = self.structure.species_index[name]
         loss = -1 * (np.arange(len(space.counts)) == species)
         moves = moves & space.live & ~self.process.is_walled(space.counts, loss[None])
-        chance = jnp.where(chance > 1, 1.0, jnp.maximum(chance, 1e-30))
+        raised = lax.stop_gradient(jnp.maximum(_LEAST_CHANCE - chance, 0.0))
+        chance = jnp.where(chance > 1, 1.0, chance + raised)
         rates = -jnp.log(chance) * space.counts[species] * moves
         links = Links(space.locate(space.counts + loss[:, None])[None], (), len(p), 1)
         saved, errors = uniformize(links, rates, p, jnp.ones(1), 1e-14)
-        return saved[0], errors[0]
+        spared = raised * (lax.stop_gradient(p) * space.counts[species] * moves).sum()
+        return saved[0], errors[0] + 2 * spared
 
     def explain(self, status: int, event: int) -> str:
         if status == BAD_VALUE:

@@ -279,3 +279,48 @@ def test_what_the_score_refuses_finite_differences_find(line, name, value, slope
         jax.grad(lambda x: js.expect(net, last, [2.0], n=100, seed=0, params={name: x}))(value)
     found = js.sensitivity(net, "X", [2.0], n=100_000, seed=0, estimator="coupled")
     assert_agrees(found, {name: np.array([slope])})
+
+
+@slow
+def test_pathwise_slopes_end_with_an_outbreak():
+    sir = js.Network("S + I -> 2 I @ b/1000\nI -> R @ 1", {"b": 1.5}, {"S": 980, "I": 20})
+    pathwise, score = (
+        js.sensitivity(sir, "R", [100.0], n=10_000, seed=0, method=method)
+        for method in (js.Langevin(0.05), None)
+    )
+    assert pathwise.standard_error("b") < score.standard_error("b")
+    error = np.hypot(pathwise.standard_error("b"), score.standard_error("b"))
+    assert abs(pathwise["b"] - score["b"]) < SIGMAS * error
+
+
+def test_the_pathwise_slope_of_the_chance_of_extinction():
+    net = js.Network(DECAY, {"g": 1.0}, {"X": 50}, {"none": "exp(-20*X)"})
+    found = js.sensitivity(net, "none", [4.0], n=20_000, seed=0, method=js.Langevin(0.01))
+    exact = jax.grad(lambda g: (1 - jnp.exp(-4 * g)) ** 50)(1.0)
+    assert abs(found["g"] - exact) < SIGMAS * found.standard_error("g") < 0.2 * exact
+
+
+@pytest.mark.parametrize(
+    ("line", "value", "end", "slope"),
+    [
+        ("0 -> X @ 1000*(1 - p)\nX -> 0 @ 1", 0.999, 2, -1000 * (1 - np.exp(-2))),
+        ("0 -> X @ 10*exp(-40000*(1/p - 1/310))", 310, 1, 10 * 40000 / 310**2),
+        ("0 -> X @ 10*(t > p)\nX -> 0 @ 1", 1000, 1002, -10 * np.exp(-2)),
+    ],
+)
+def test_coupled_steps_shrink_where_a_parameter_acts_steeply(line, value, end, slope):
+    net = js.Network(line, {"p": value})
+    found = js.sensitivity(net, "X", [end], n=40_000, seed=0, estimator="coupled")
+    assert abs(found["p"] - slope) < SIGMAS * found.standard_error("p") < 0.2 * abs(slope)
+
+
+def test_a_threshold_on_a_random_time_is_for_finite_differences():
+    first = js.Event(when="X >= 1", set={"T": "t"})
+    net = js.Network("0 -> X @ 2", {"p": 1, "T": 0}, None, {"early": "T < p"}, first)
+    slopes = functools.partial(js.sensitivity, net, "early", [20.0], n=40_000, seed=0, wrt="p")
+    with pytest.raises(js.ModelError, match="'p': it is compared with the random 'T'"):
+        slopes()
+    found = slopes(estimator="coupled")
+    assert abs(found["p"] - 2 * np.exp(-2)) < SIGMAS * found.standard_error("p")
+    with pytest.raises(js.ModelError, match=r"f compares path\['T'\]"):
+        jax.grad(lambda p: js.expect(net, lambda path: path["T"][0] < p, [20.0], n=9, seed=0))(1.0)

@@ -178,3 +178,27 @@ def test_a_sensitivity_is_a_result_like_any_other(tmp_path):
     assert "gamma" in under_jit._repr_html_()
     with pytest.raises(js.ModelError, match="initial count of 'X'"):
         js.sensitivity(NET, "X", TIMES, wrt=["X"], **RUN)
+
+
+def test_a_dose_that_is_compared_with_a_random_tolerance_is_refused():
+    drawn = js.Event(at=0, set={"mic": "exp(normal(0, 0.5))"})
+    net = js.Network("X -> 0 @ C*(C > mic)", {"C": 1, "mic": 0}, {"X": 100}, events=drawn)
+    with pytest.raises(js.ModelError, match="'C': it is compared with the random 'mic'"):
+        js.sensitivity(net, "X", [2.0], n=10, seed=0, wrt="C")
+
+
+def test_pathwise_refuses_an_observable_that_jumps():
+    net = js.Network("0 -> X @ k", {"k": 100}, observables={"high": "X > 100"})
+    with pytest.raises(js.ModelError, match="'high', which jumps with X"):
+        js.sensitivity(net, "high", [1.0], n=10, seed=0, method=js.Langevin(0.1))
+
+
+@pytest.mark.slow
+def test_a_second_derivative_through_a_start_is_refused():
+    def mean(k):
+        start = js.Stationary(params={"k": k}, bounds={"X": (0, 60)})
+        first = lambda path: path["X"][0]  # noqa: E731
+        return js.expect(js.models.birth_death(), first, [0.0], n=10, seed=0, initial=start)
+
+    with pytest.raises(js.ModelError, match="first derivatives only"):
+        jax.hessian(mean)(5.0)

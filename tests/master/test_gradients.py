@@ -199,3 +199,12 @@ def test_a_root_of_no_molecules_has_a_slope_in_its_scale(law):
         return js.master.stationary(net, bounds={"X": (0, 40)}, params={"K": half}).mean("X")
 
     assert jax.grad(mean)(3.0) == pytest.approx((mean(3.001) - mean(2.999)) / 0.002, rel=1e-6)
+
+
+def test_the_slope_of_a_draw_that_keeps_nothing():
+    net = js.Network("0 -> X @ 5", {"q": 0.5}, events=js.Event(at=1, set={"X": "binomial(X, q)"}))
+
+    def mean(q):
+        return js.master.solve(net, [2.0], params={"q": q}, bounds={"X": (0, 50)}).mean("X")[0]
+
+    assert jax.grad(mean)(0.0) == pytest.approx(5, 1e-3)

@@ -17,6 +17,7 @@ from jaxsim.ensemble.readout import Column
 from jaxsim.errors import ModelError
 from jaxsim.inference.gradients.embedding import Borrowed, is_python
 from jaxsim.inference.gradients.parameters import Arrays, Parameter, first_slopes
+from jaxsim.inference.gradients.reach import reach
 from jaxsim.inference.gradients.runner import Runner, kept_for
 from jaxsim.lockstep import select, when
 from jaxsim.methods import Direct
@@ -157,16 +158,23 @@ class _Paired(Direct):
         )
 
 
-def _steps(runner: Runner, parameter: Parameter, value: Value) -> Value:
-    step, xp = runner.step, array_module(value)
+def _steps(
+    runner: Runner, network: Network, inputs: Arrays, parameter: Parameter, direction: Value
+) -> Value:
+    step, xp = runner.step, array_module(value := parameter.of(inputs))
     if isinstance(step, tuple) and parameter.name in dict(step):
         return np.full(value.shape, float(dict(step)[parameter.name]))
-    # Bias goes as the step squared and variance as its inverse, so this keeps their ratio.
-    relative = step if isinstance(step, float) else 0.05 * runner.launcher.n**-0.2
     # Entries of both signs are weights, not rates: a small one needs no small step.
     typical = xp.sqrt((value**2).mean(-1, keepdims=True)) * (value < 0).any(-1, keepdims=True)
     size = xp.maximum(abs(value), typical)
-    return relative * xp.where(size == 0, 1.0, size)
+    size = xp.where(size == 0, 1.0, size)
+    if isinstance(step, float):
+        return step * size
+    # Bias goes as the step squared and variance as its inverse, so this keeps their ratio.
+    relative = 0.05 * runner.launcher.n**-0.2
+    if parameter.buffer != "values":
+        return relative * size
+    return relative * reach(runner.system, network, inputs, parameter, direction, size)
 
 
 def differences(
@@ -183,20 +191,19 @@ def differences(
     system, columns, value = runner.system, runner.columns, parameter.of(inputs)
     marked = [Column(own.name + _MARK, own.source + _MARK, own.extreme) for own in columns]
     observer = kept_for(_doubled(system), (*columns, *marked), None)
-    steps, index = _steps(runner, parameter, value), system.structure.param_index
     slopes = first_slopes(network, inputs, parameter, runner.varied)
     slopes[parameter.name] = np.float64(1)
     numbers = inputs[parameter.buffer]
-    places = np.arange(numbers.shape[-1])
+    places, index = np.arange(numbers.shape[-1]), system.structure.param_index
+    along = sum((places == index[name]) * by[..., None] for name, by in slopes.items())
+    steps = _steps(runner, network, inputs, parameter, along)
 
     def one(entry: Value) -> Any:
         xp = array_module(entry, value)
         step, own = (xp.asarray(x)[..., entry, None] for x in (steps, value))
         # One side only, where the other would take a rate below 0.
         below = xp.where((own >= 0) & (own < step), 0.0, step)
-        direction: Value = places == parameter.start + entry
-        if parameter.buffer == "values":
-            direction = sum((places == index[name]) * by[..., None] for name, by in slopes.items())
+        direction = along if parameter.buffer == "values" else places == parameter.start + entry
         pair = (inputs | {parameter.buffer: numbers + by * direction} for by in (-below, step))
         paths, sound, *_ = runner.sample(_Paired(), observer, _doubled_inputs(system, *pair))
         low, high = ({c.name: paths[c.name + mark] for c in columns} for mark in ("", _MARK))

@@ -169,7 +169,8 @@ def _mean_and_slope(
     runner: Runner, function: PathFunction, primals: tuple, tangents: tuple
 ) -> tuple[Any, Any]:
     (numbers,), (moved,) = primals, tangents
-    numbers = numbers._replace(inputs=jax.tree.map(_only_once, numbers.inputs))
+    inputs, log_chance = jax.tree.map(_only_once, (numbers.inputs, numbers.log_chance))
+    numbers = numbers._replace(inputs=inputs, log_chance=log_chance)
     parameters = runner.parameters(numbers.network, _differentiated(runner, numbers.network, moved))
     tracked = () if runner.estimator == "coupled" else parameters
     along = {own.buffer: moved.inputs[own.buffer] for own in tracked}
@@ -208,6 +209,7 @@ def _through_f(
 ) -> tuple[Any, Any]:
     """Each chain's f, and its tangent if its path has slopes or it closes over what moves."""
     places = [place for place, tangent in enumerate(moved) if _moves(tangent)]
+    function.check_thresholds(captured, places)
 
     def evaluated(paths: Arrays, own: list[Value]) -> Any:
         replaced = dict(zip(places, own, strict=True))

@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 import jax
@@ -50,6 +50,20 @@ class PathFunction:
                 f"f compares or rounds path[{name!r}], and the pathwise estimator would miss that "
                 "jump. Smooth it (jax.nn.sigmoid), or leave out method= and estimator=."
             )
+
+    def check_thresholds(self, captured: Any, moving: Collection[int]) -> None:
+        """Refuses a gradient in one that a real-valued path is compared with."""
+        reals = {name for name, path in self.example.items() if path.dtype.kind == "f"}
+        if not (reals and moving):
+            return
+        closed = jax.make_jaxpr(self.call)(self.example, *captured)
+        flow = joined(flows(closed, [*sorted(self.example), *range(len(captured))]))
+        for jump in flow.jumps:
+            if jump & reals and jump & set(moving) - flow.smooth:
+                raise ModelError(
+                    f"f compares path[{min(jump & reals)!r}] with a value that is differentiated, "
+                    "and JAX would give that a gradient of 0. Smooth it (jax.nn.sigmoid)."
+                )
 
 
 def traced(f: Any, study: Study) -> tuple[PathFunction, list[Value]]:

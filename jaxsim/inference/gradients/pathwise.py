@@ -3,6 +3,8 @@
 A reaction that leaps adds a dt + sqrt(a) dW, whose derivative is a' dt + a'/(2a) sqrt(a) dW.
 One that changes a scarce species jumps, and a jump has no slope: it adds to a score instead. Slope
 that a species has left from a time of plenty follows the first rule, with the jumps as its noise.
+But it means little near 0, so it is paid off: a change of rates takes it away, and the score has
+the opposite change. The last molecule to decay then takes all that is left.
 """
 
 import dataclasses
@@ -24,6 +26,7 @@ from jaxsim.methods.leaping import LEAPS, PLENTIFUL
 from jaxsim.methods.method import Scratch
 from jaxsim.methods.system import NUMBERS, Position, Setting, System
 from jaxsim.network.expression import Symbol
+from jaxsim.network.reaction import Step
 
 COUNTER_START = 2.0**16  # so that a counter is never scarce
 _BEFORE = Buffer("before")  # the counts at the start of a step
@@ -143,10 +146,27 @@ class Pathwise(Tracker):
             scope = kinetics.scope(counts, t, kinetics.hoisted_parts(self.view.laws.signals, t))
             return scope.propensity(scope.structure.reactions[j], j)
 
+        def paying(change: _Change, step: Step) -> _Change:
+            terms = [by * owed[name] for name, by in step.change().items() if name in owed]
+            payment = change.value * sum(terms)
+            return change._replace(
+                by_plentiful=change.by_plentiful + payment, by_scarce=change.by_scarce - payment
+            )
+
+        owed = {name: self._owed(i, point) for i, name in enumerate(self._species)}
         return [
-            self._change(chain, setting, point, functools.partial(rate, j), read)
-            for j, read in enumerate(self._reads)
+            paying(self._change(chain, setting, point, functools.partial(rate, j), read), step)
+            for j, (read, step) in enumerate(
+                zip(self._reads, self.system.structure.reactions, strict=True)
+            )
         ]
+
+    def _owed(self, i: int, point: Any) -> Vector:
+        """The slope of each molecule of a scarce species, in units of its largest change."""
+        counts, slopes, _ = point
+        largest = Buffer("largest_change")[i]
+        share = 1 / jnp.maximum(jnp.maximum(counts[i], largest) * largest, 1.0)
+        return jnp.where(PLENTIFUL[i] != 0, 0.0, share) * slopes[i]
 
     def _moved(self, counts: Any, extents: list[Any], bursts: Any = None) -> tuple[Any, ...]:
         """Counts or slopes, after each reaction has gone on by its extent."""
@@ -181,7 +201,10 @@ class Pathwise(Tracker):
             burst = functools.partial(self._burst, chain, setting, j, point, new)
             tracked = tracked._replace(score=when(firings[j] > 0.5, burst, tracked.score))
         _remember(system)
-        return tracked
+        gone = [(PLENTIFUL[i] == 0) & (new[i] == 0) for i in range(len(self._species))]
+        return tracked._replace(
+            slopes=tuple(map(jnp.where, gone, [0.0] * len(gone), tracked.slopes))
+        )
 
     def _heun(
         self,

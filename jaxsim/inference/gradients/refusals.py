@@ -8,10 +8,12 @@ from jaxsim.errors import ModelError, abridge
 from jaxsim.inference.gradients.flows import Flow, law_flows, traced_flows
 from jaxsim.methods.system import System
 from jaxsim.network import Network
-from jaxsim.network.expression import TIME, Call, Expression
+from jaxsim.network.expression import TIME, Call, Expression, Symbol
 from jaxsim.network.functions import RANDOM
+from jaxsim.network.structure import Structure
 
 COUPLED = "Use estimator='coupled', which can."
+_SPREAD = frozenset({"time", "exponential", "normal", "uniform"})
 _NONE = "Compare runs at two of its values instead."
 
 
@@ -21,10 +23,27 @@ class Obstacle(NamedTuple):
     for_coupled: bool  # whether finite differences are no help either
 
 
-def _jumps_in(flow: Flow, place: str) -> Iterator[Obstacle]:
+def _continuous(structure: Structure) -> set[str]:
+    """The parameters that events give a continuous law: by a draw, or from the time."""
+    rules = [rule for event in structure.events for rule in event.set]
+    found: set[Expression] = set()
+
+    def is_spread(node: Expression) -> bool:
+        return node.function in _SPREAD if type(node) is Call else node in found
+
+    while (
+        more := {Symbol(x) for x, to in rules if any(map(is_spread, structure.nodes([to])))} - found
+    ):
+        found |= more
+    return {name for name in structure.params if Symbol(name) in found}
+
+
+def _jumps_in(system: System, flow: Flow, place: str) -> Iterator[Obstacle]:
     for deciding in flow.jumps:
         if TIME in deciding:
             yield Obstacle(deciding, f"sets a time at which {place} switches", False)
+        elif spread := sorted(deciding & _continuous(system.structure)):
+            yield Obstacle(deciding, f"is compared with the random {spread[0]!r} in {place}", False)
         else:  # between whole counts a threshold changes nothing, so any other effect is all
             yield Obstacle(deciding - flow.smooth, f"is a threshold in {place}", True)
 
@@ -32,7 +51,7 @@ def _jumps_in(flow: Flow, place: str) -> Iterator[Obstacle]:
 def _in_reactions(system: System) -> Iterator[Obstacle]:
     structure = system.structure
     for j, flow in law_flows(system).items():
-        yield from _jumps_in(flow, f"'{structure.reactions[j]}'")
+        yield from _jumps_in(system, flow, f"'{structure.reactions[j]}'")
     for step in structure.reactions:
         means = [mean for _, mean in step.bursts]
         if step.delay is not None:
@@ -41,7 +60,7 @@ def _in_reactions(system: System) -> Iterator[Obstacle]:
             role = f"sizes a delayed or repeated burst in '{step}'"
             yield Obstacle(structure.names_read(*means), role, False)
         for flow in _formula_flows(system, means):
-            yield from _jumps_in(flow, f"'{step}'")
+            yield from _jumps_in(system, flow, f"'{step}'")
 
 
 def _formula_flows(system: System, formulas: list[Expression]) -> list[Flow]:
@@ -55,7 +74,7 @@ def _in_events(system: System) -> Iterator[Obstacle]:
         yield Obstacle(timing, f"is an event time in {event!r}", False)
         conditions = [formula for formula in (event.when, event.priority) if formula is not None]
         for flow in _formula_flows(system, conditions):
-            yield from _jumps_in(Flow(jumps=flow.jumps | {flow.smooth}), repr(event))
+            yield from _jumps_in(system, Flow(jumps=flow.jumps | {flow.smooth}), repr(event))
         for target, formula in (*event.set, *event.scales):
             read, nodes = structure.names_read(formula), structure.nodes([formula])
             draws = [node for node in nodes if type(node) is Call and node.function in RANDOM]
@@ -64,15 +83,29 @@ def _in_events(system: System) -> Iterator[Obstacle]:
             elif target in structure.species_index:
                 yield Obstacle(read, f"sets a count, a whole number, in {event!r}", True)
             else:
-                yield from _jumps_in(_formula_flows(system, [formula])[0], repr(event))
+                yield from _jumps_in(system, _formula_flows(system, [formula])[0], repr(event))
                 yield Obstacle(read & inputs, f"is an input that {event!r} reads", False)
             if event.delay is not None and event.values_at_trigger:
                 yield Obstacle({target, *read}, f"is kept waiting by {event!r}", False)
 
 
 @functools.lru_cache(maxsize=64)
-def _obstacles(system: System) -> list[Obstacle]:
-    return [own for own in (*_in_reactions(system), *_in_events(system)) if own.names]
+def _observable_flows(system: System, saved: tuple[str, ...]) -> dict[str, Flow]:
+    names = [name for name in saved if name in system.structure.definitions]
+    return dict(zip(names, _formula_flows(system, [*map(Symbol, names)]), strict=True))
+
+
+def _in_observables(system: System, saved: tuple[str, ...]) -> Iterator[Obstacle]:
+    """A threshold on whole counts or on a saved time has a slope of 0, but no other has."""
+    for name, flow in _observable_flows(system, saved).items():
+        jumps = (jump - {TIME} for jump in flow.jumps if jump & _continuous(system.structure))
+        yield from _jumps_in(system, Flow(jumps=frozenset(jumps)), repr(name))
+
+
+@functools.lru_cache(maxsize=64)
+def _obstacles(system: System, saved: tuple[str, ...]) -> list[Obstacle]:
+    found = *_in_reactions(system), *_in_events(system), *_in_observables(system, saved)
+    return [own for own in found if own.names]
 
 
 def refuse(name: str, role: str, estimator: str, remedy: str) -> NoReturn:
@@ -82,6 +115,7 @@ def refuse(name: str, role: str, estimator: str, remedy: str) -> NoReturn:
 def check_seen(
     network: Network,
     system: System,
+    saved: tuple[str, ...],
     reach: Mapping[str, Iterable[str]],
     estimator: str,
     otherwise: str,
@@ -92,7 +126,7 @@ def check_seen(
         for name, formula in network.assigned
         if name in network.structure.species_index
     ]
-    found = [*starts, *_obstacles(system)]
+    found = [*starts, *_obstacles(system, saved)]
     found.sort(key=lambda own: not own.for_coupled)
     found = [own for own in found if own.for_coupled or estimator != "coupled"]
     met = {
@@ -111,13 +145,14 @@ def check_seen(
         )
 
 
-def check_smooth(system: System) -> None:
+def check_smooth(system: System, saved: tuple[str, ...]) -> None:
     """Refuses a model in which a slightly different path can have a very different future."""
     structure = system.structure
     species, found = set(structure.species), []
-    for j, flow in law_flows(system).items():
+    laws = ((str(structure.reactions[j]), flow) for j, flow in law_flows(system).items())
+    for place, flow in (*laws, *_observable_flows(system, saved).items()):
         if deciding := sorted(flow.deciding & species):
-            found.append(f"'{structure.reactions[j]}', which jumps with {abridge(deciding)}")
+            found.append(f"'{place}', which jumps with {abridge(deciding)}")
     found += [f"the delay of '{structure.reactions[j]}'" for j in system.delayed]
     for event in structure.events:
         if species & (structure.names_read(*event.expressions()) | dict(event.set).keys()):

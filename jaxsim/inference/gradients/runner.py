@@ -121,9 +121,10 @@ class Runner:
         self._check_method()
         found = located(network, self.system, names, self.varied)
         reach = {parameter.name: (parameter.name, *parameter.followers) for parameter in found}
-        refusals.check_seen(network, self.system, reach, self.estimator, self.otherwise)
+        saved = tuple(column.source for column in self.columns)
+        refusals.check_seen(network, self.system, saved, reach, self.estimator, self.otherwise)
         if self.estimator == "pathwise":
-            refusals.check_smooth(self.system)
+            refusals.check_smooth(self.system, saved)
         return found
 
     def _check_method(self) -> None:
