@@ -288,3 +288,40 @@ def test_normal_noise_cannot_shrink_onto_whole_numbers():
     )
     with pytest.raises(js.ModelError, match="without limit as 's' falls"):
         js.fit(js.Network("0 <-> X @ k, 1", {"k": 15}), seen, ["k", "s"])
+
+
+@pytest.mark.parametrize(
+    ("level", "start", "limits"), [(150, 1.0, (-1000, 1000)), (1, 0.0, (None, None))]
+)
+def test_errors_do_not_depend_on_the_size_of_a_signed_start(level, start, limits):
+    net = js.Network("0 -> X @ k", {"k": 50, "b": start}, observables={"Y": "X + b"})
+    t = np.linspace(0, 15, 31)
+    course = js.TimeCourse({"t": t, "Y": 100 * t + level}, "t", "Y", js.Normal(40))
+    found = js.fit(net, course, ["k", "b"], "ode", limits={"b": limits})
+    design = np.column_stack([t, np.ones(31)]) / 40
+    np.testing.assert_allclose(found.covariance, np.linalg.inv(design.T @ design), rtol=1e-3)
+
+
+def test_signed_values_that_only_act_as_a_sum_are_named():
+    net = js.Network("0 -> X @ 1", {"a": 0, "b": 0}, observables={"Y": "X + a + b"})
+    course = js.TimeCourse({"t": [1, 2, 3], "Y": [9, 2, 4]}, "t", "Y", js.Normal(40))
+    with pytest.warns(RuntimeWarning):
+        assert set(js.fit(net, course, ["a", "b"], "ode").unidentifiable) == {"a", "b"}
+
+
+@pytest.mark.parametrize(("start", "rate"), [(0.0, 1e-3), (0.0, 1e-7), (1.0, 1e-5)])
+def test_a_start_many_decades_too_fast(start, rate):
+    t = np.linspace(0, 2 / rate, 21)
+    course = js.TimeCourse({"t": t, "X": 100 * np.exp(-rate * t)}, "t", "X", js.Normal(3))
+    found = js.fit(js.Network("X -> 0 @ g", {"g": start}, {"X": 80}), course, ["g", "X"], "ode")
+    assert found.params == pytest.approx({"g": rate, "X": 100}, 1e-4)
+
+
+@pytest.mark.slow
+def test_a_very_sharp_value_leaves_the_others_their_errors():
+    since = np.linspace(0.05, 1, 20)
+    y = 1000 * np.maximum(since - 0.37, 0) + np.random.default_rng(0).normal(0, 3, 20)
+    net = js.Network("0 -> X @ 1000*(t > T)", {"T": 2020.36})
+    course = js.TimeCourse({"t": 2020 + since, "X": y}, "t", "X", js.Normal("sd"), t0=2020)
+    found = js.fit(net, course, ["T", "sd"], "ode")
+    assert found.standard_errors["sd"] == pytest.approx(found.params["sd"] / np.sqrt(40), 1e-3)

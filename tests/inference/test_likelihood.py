@@ -242,3 +242,9 @@ def test_an_event_at_the_start_comes_before_its_measurements(via, logs):
     net = js.Network("0 <-> X @ 10, 1", events=[js.Event(at=0, set={"X": "X + 3"})])
     cells = js.Snapshots({"t": [0, 0], "X": [12, 15]}, "t", "X", initial=js.Stationary())
     assert js.log_likelihood(net, cells, via=via) == pytest.approx(logs.sum(), abs=1e-5)
+
+
+def test_rate_equations_come_to_rest_however_slowly():
+    net = js.Network("0 <-> X @ 1e-7, 1e-8\n0 <-> Y @ 1e6, 1")
+    found = js.log_likelihood(net, js.Snapshots({"X": [9, 12]}, columns="X"), via="ode")
+    assert found == pytest.approx(stats.poisson(10).logpmf([9, 12]).sum())

@@ -54,7 +54,7 @@ class Coordinates:
     is_log: np.ndarray
     units: np.ndarray  # of those that are not logs
     limits: np.ndarray  # (2, values), on the natural scale
-    is_unscaled: np.ndarray  # whether it started at 0, so that its unit is a guess
+    is_guess: np.ndarray  # whether its unit came from its start or its limits
 
     @classmethod
     def of(cls, likelihood: Likelihood, limits: Mapping[str, Any] | None) -> Self:
@@ -80,13 +80,15 @@ class Coordinates:
         is_log = (start > 0) & ((ends[0] >= 0) | np.isinf(ends[0]) & ~is_weight)
         span = np.where(np.isfinite(ends).all(0), (ends[1] - ends[0]) / 10, 1.0)
         units = np.where((start != 0) & ~is_weight, np.abs(start), span)
-        return cls(is_log, units, ends, (start == 0) & ~is_weight)
+        return cls(is_log, units, ends, ~is_log & ~is_weight)
 
-    def rescaled(self, point: np.ndarray) -> Self | None:
-        """With the sizes that a search has found in place of guessed units, if those were small."""
-        grown = self.is_unscaled & (np.abs(point) > 2)
-        units = self.units * np.where(grown, np.abs(point), 1.0)
-        return dataclasses.replace(self, units=units) if grown.any() else None
+    def rescaled(self, point: np.ndarray, errors: np.ndarray | None) -> Self | None:
+        """With the sizes or errors that a search has found in place of units that were far off."""
+        errors = np.full(len(point), np.nan) if errors is None else errors
+        sizes = np.fmax(np.abs(point), errors)
+        is_off = self.is_guess & ((sizes > 2) | (errors > 0) & (sizes < 0.01))
+        units = self.units * np.where(is_off, sizes, 1.0)
+        return dataclasses.replace(self, units=units) if is_off.any() else None
 
     def encode(self, values: np.ndarray) -> np.ndarray:
         """The nearest point within the limits."""

@@ -88,7 +88,7 @@ def fit(
         loss = Loss(likelihood, coordinates, report)
         optimum = search(points)
         for _ in range(_MOST_RESCALINGS):
-            if (rescaled := loss.coordinates.rescaled(optimum.point)) is None:
+            if (rescaled := loss.coordinates.rescaled(optimum.point, optimum.widths)) is None:
                 break
             start, loss.coordinates = loss.coordinates.decode(optimum.point), rescaled
             again = search(rescaled.encode(start)[None])

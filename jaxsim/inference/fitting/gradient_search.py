@@ -17,6 +17,7 @@ from jaxsim.inference.likelihood.workload import CHEAP
 from jaxsim.network.functions import Value
 
 _FLOOR = 1e-10  # of a row's probability, while the search is still far off
+_DECADES = 12
 _OUT_OF_WORK = (
     "The search stopped on its way to ever faster rates, which gained little or passed max_work=. "
     "The data may fix only their ratio, such as a burst size. Fix one of them, or give it limits=."
@@ -35,6 +36,7 @@ class GradientSearch:
         loss.floor = _FLOOR
         ends = [self._from_start(point) for point in points]
         found = min(ends, key=lambda end: end.best.loss)
+        found = self._off_plateau(found)
         floored, bare = found.best, self._without_floor(found.best)
         if self._may_be_local(found, bare):
             other = self._descend(Descent(self._best_scattered(points[0], key)))
@@ -79,6 +81,27 @@ class GradientSearch:
         found, loss.budget = optimizers.by_lbfgs(loss, start, self.steps), None
         return found
 
+    def _off_plateau(self, found: Descent) -> Descent:
+        """A rate that is far too fast for the data shows no slope, so each is tried by decades."""
+        if found.hessian is None or found.is_out_of_work:
+            return found
+        lost = [i for group in uncertainty.errors(found.hessian).groups for i in group]
+        tried = (self._by_decades(found.best, i, factor) for i in lost for factor in (0.1, 10.0))
+        best = best_of([found.best, *tried])
+        return self._descend(Descent(best)) if best.loss < found.best.loss - 1 else found
+
+    def _by_decades(self, start: Trial, index: int, factor: float) -> Trial:
+        loss, best, values = self.loss, start, self.decode(start.point)
+        most_work = max(CHEAP, loss.work(start.point))
+        for _ in range(_DECADES):
+            values[index] *= factor
+            if loss.work(point := loss.coordinates.encode(values)) > most_work:
+                break
+            if (trial := loss(point)).loss > best.loss + 1:
+                break
+            best = best_of([best, trial])
+        return best
+
     def _without_floor(self, trial: Trial) -> Trial:
         self.loss.floor = 0.0
         bare, self.loss.floor = self.loss(trial.point), _FLOOR
@@ -119,4 +142,6 @@ class GradientSearch:
         errors = uncertainty.errors(exact, uncertainty.sandwich_spread(likelihood, exact))
         if converged and not found.is_out_of_work:
             errors = uncertainty.profiled(loss, at, exact, errors)
-        return Optimum(at.point, at.loss, errors, converged, ends)
+        return Optimum(
+            at.point, at.loss, errors, converged, ends, uncertainty.widths(loss, at, exact)
+        )

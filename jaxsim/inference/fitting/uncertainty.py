@@ -31,12 +31,36 @@ class Optimum(NamedTuple):
     errors: Errors
     converged: bool
     ends: list[float]  # the loss at which the search from each start ended
+    widths: np.ndarray | None = None  # see `widths`
+
+
+def _is_flat(hessian: Hessian) -> np.ndarray:
+    """An axis is lost in the rounding of those coordinates that it is made of."""
+    sizes, shares = hessian.sizes, hessian.axes**2
+    rounding = 1e-10 * (shares @ abs(sizes)) @ shares + 1e-15 * sizes.max(initial=0)
+    return sizes < np.maximum(_FLAT, rounding)
+
+
+def widths(loss: Loss, best: Trial, hessian: Hessian) -> np.ndarray:
+    """The errors of the coordinates whose units are guesses, or NaN.
+
+    In too small a unit an axis looks flat, so one such error is tried to see that it is real.
+    """
+    is_guess = loss.coordinates.is_guess
+    kept = ~_is_flat(hessian) | ((hessian.axes[is_guess] ** 2).sum(0) > 0.5) & (hessian.sizes > 0)
+    covariance = hessian.axes[:, kept] / hessian.sizes[kept] @ hessian.axes[:, kept].T
+    found = np.where(is_guess & (np.diag(covariance) > 0), np.sqrt(np.diag(covariance)), np.nan)
+    for i in np.flatnonzero(found > np.maximum(abs(best.point), _WIDEST_ERROR / 2)):
+        points = (best.point + way * covariance[i] / found[i] for way in (1, -1))
+        costs = [loss(x).loss - best.loss for x in points if (x == loss.coordinates.clip(x)).all()]
+        found[i] *= 1.0 if costs and all(0.2 < cost < 1.0 for cost in costs) else np.nan
+    return found
 
 
 def errors(hessian: Hessian, spread: np.ndarray | None = None) -> Errors:
     """`spread` is the covariance of the gradient along the axes, if that is not the Hessian."""
     sizes, axes, _ = hessian
-    is_flat = sizes < max(_FLAT, 1e-10 * sizes.max(initial=0))
+    is_flat = _is_flat(hessian)
     inverse = axes * np.where(is_flat, 0.0, 1 / np.where(is_flat, 1.0, sizes))
     covariance = inverse @ (axes.T if spread is None else spread @ inverse.T)
     is_loose = is_flat | (sizes < _WIDEST_ERROR**-2)

@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -14,9 +15,15 @@ from jaxsim.inference.likelihood.noise import Noiseless, Poisson
 from jaxsim.inference.likelihood.route import Route, Terms
 from jaxsim.network import Network
 from jaxsim.network.functions import Value
+from jaxsim.ode.equations import Equations, numbers_of
 
-# By the first of these a model must have come to rest. An implicit solver gets there in few steps.
-_LONG_TIMES = np.array([3.7e7, 1e8])
+
+def _long_times(model: Network) -> Value:
+    """By the first of two, a model must have come to rest. An implicit solver takes few steps."""
+    equations, numbers = Equations.of(model.structure), jax.lax.stop_gradient(numbers_of(model))
+    decays = abs(jnp.diag(equations.jacobian(0.0, equations.variables(numbers) + 1, numbers)))
+    slowest = jnp.min(decays, where=decays > 0, initial=np.inf)
+    return jnp.clip(100 / slowest, 1e8, 1e14) * np.array([0.37, 1.0])
 
 
 def _settled(amounts: Value) -> Value:
@@ -65,7 +72,7 @@ class RateEquations(Route):
         network, start, amounts = series.network, series.start, series.network.amounts
         if series.starts_at_rest:
             model = series.resting_model()
-            late = self._course(model, model.amounts, _LONG_TIMES, 0.0, model.species)
+            late = self._course(model, model.amounts, _long_times(model), 0.0, model.species)
             amounts = _settled(late.T)
         elif start is not None:
             amounts = series.start_moments()[0]
