@@ -20,6 +20,7 @@ _FOR_PRECISION = 1 / 8  # no more is spent on a rate that has been found
 _DEAREST_STAY = 1 / 100  # so that the fewest chains get through the three that they need
 _PAUSE = 2.0**-15  # a long stay is cut into legs, or it would keep the other lanes waiting
 _DRIFT = 3.0  # standard errors between the early stays and the late ones
+_LIKENESS = 5.0  # standard errors, in the covariance of each chain's early and late stays
 
 
 class Verdict(enum.IntEnum):
@@ -29,6 +30,7 @@ class Verdict(enum.IntEnum):
     FROM_START = 1  # nothing comes back, so stays were timed from the start of the run
     TOO_FEW = 2
     ABSORBED = 3
+    UNMIXED = 4  # chains keep to paces of their own
 
 
 class Estimate(NamedTuple):
@@ -57,12 +59,30 @@ class _Stays(NamedTuple):
         residuals = np.bincount(self.chain, self.length) - mean * counts
         return mean, np.sqrt(residuals @ residuals * chains / (chains - 1)) / len(self.chain)
 
+    def halves(self) -> tuple["_Stays", "_Stays", int]:
+        """The early and the late ones, and the number at which those begin."""
+        middle = int(np.median(self.number)) if len(self.number) > 20 * FEWEST else 0
+        return self.take(self.number < middle), self.take(self.number >= middle), middle
+
+    def lasting_spread(self) -> float:
+        """The variance of the log of a stay that is due to which chain has it, if it is sure."""
+        *halves, middle = self.take(self.length > 0).halves()
+        size = self.chain.max(initial=0) + 1
+        counts = np.array([np.bincount(own.chain, minlength=size) for own in halves])
+        if not middle or (has_both := counts.all(0)).sum() < FEWEST:
+            return 0.0
+        sums = np.array([np.bincount(own.chain, np.log(own.length), size) for own in halves])
+        (early, shared), (_, late) = np.cov(sums[:, has_both] / counts[:, has_both])
+        return shared if shared > _LIKENESS * np.sqrt(early * late / has_both.sum()) else 0.0
+
 
 class Census:
-    def __init__(self, starts: Walkers, rtol: float, budget: float) -> None:
+    def __init__(self, starts: Walkers, rtol: float, budget: float, are_alike: bool) -> None:
+        """`are_alike` unless the chains were given parameters of their own."""
         n = len(starts.time)
         self.starts = self.walkers = starts
-        self.rtol, self.budget = rtol, budget
+        self.rtol, self.budget, self.are_alike = rtol, budget, are_alike
+        self.fewest_exits = 0.5 / rtol**2  # fewer can look precise by luck, or lack the long stays
         self.side, self.number = np.full(n, BETWEEN), np.zeros(n, int)
         self.since, self.moving = np.zeros(n), np.zeros(n, bool)
         self.chains = min(n, max(FEWEST_CHAINS, n // 16))  # more join if stays prove cheap
@@ -93,8 +113,12 @@ class Census:
             self.moving &= self.side != BETWEEN
             while self.moving.any():
                 yield from self._go()
-            if not self._drop_drift() or self.spent > 1:
-                return *np.ravel([self._estimate(LOW), self._estimate(HIGH)], "F"), self.firings
+            has_drifted, unmixed = self._drop_drift(), self._unmixed()
+            if not (has_drifted or unmixed) or self.spent > 1 or self.effort.sum() > self.budget:
+                break
+            self.fewest_exits = 2 * self.exits[:2].max() if unmixed else self.fewest_exits
+        self.verdicts[unmixed] = Verdict.UNMIXED
+        return *np.ravel([self._estimate(LOW), self._estimate(HIGH)], "F"), self.firings
 
     def _send_off(self) -> None:
         """Lets every chain begin its next stay. One on a side that is given up starts again."""
@@ -160,18 +184,19 @@ class Census:
             return self.exits[BETWEEN] >= 4 * len(self.side)  # the start never leads there
         if self.spent > 1:
             return sides.size == 1 or not np.isnan(mean).any()
-        return bool((error <= self.rtol * mean).all()) and self._counts_suffice(sides)
+        return (error <= self.rtol * mean).all() and self.exits[sides].min() >= self.fewest_exits
 
-    def _counts_suffice(self, sides: np.ndarray) -> bool:
-        """A small sample can look precise by luck, or for want of its few long stays."""
-        return self.exits[sides].min() >= 0.5 / self.rtol**2
+    def _unmixed(self) -> list[int]:
+        """Both sides, if a hidden variable outlasts the run. Chains that it hurries would count
+        for too little, since all are given about as many stays."""
+        sides = np.flatnonzero(self.verdicts[:2] == Verdict.MEASURED).tolist()
+        spreads = (self._stays(side).lasting_spread() for side in sides)
+        return sides if self.are_alike and max(spreads, default=0.0) > self.rtol else []
 
     def _drop_drift(self) -> bool:
         """Leaves out the early stays if they still remember the start."""
         for side in np.flatnonzero(self.verdicts[:2] == Verdict.MEASURED):
-            stays = self._stays(side)
-            middle = int(np.median(stays.number)) if len(stays.number) > 20 * FEWEST else 0
-            early, late = stays.take(stays.number < middle), stays.take(stays.number >= middle)
+            early, late, middle = self._stays(side).halves()
             (first, first_error), (second, second_error) = early.mean(), late.mean()
             if abs(first - second) > _DRIFT * np.hypot(first_error, second_error):
                 self.warmup = middle

@@ -62,7 +62,7 @@ def rates(
     course = Course(study.system().structure, 1, crossing, sets)
 
     def plan(legs: Legs, point: int) -> Plan:
-        return Census(legs.starts(point), rtol, budget).plan()
+        return Census(legs.starts(point), rtol, budget, not given.get("per_chain")).plan()
 
     table, engine = on_host(study, course, study.n, plan, _doubts, 9)
     return SwitchingRates(
@@ -124,6 +124,12 @@ def _doubts(legs: Legs, table: np.ndarray) -> list[str]:
             sentences.append(
                 f"Too few transitions to estimate `{name}`{legs.where(absorbed)}, so it is NaN: "
                 f"some chains came to rest for ever after the {state} state."
+            )
+        if (unmixed := verdicts[:, side] == Verdict.UNMIXED).any():
+            sentences.append(
+                f"`{name}` has no one value{legs.where(unmixed)}, so it is NaN: some chains switch "
+                "faster than others throughout, as a slow hidden variable would make them. Raise "
+                "budget=, or hold that variable fixed."
             )
         if (one_way := verdicts[:, side] == Verdict.FROM_START).any():
             sentences.append(

@@ -136,3 +136,11 @@ def test_events_and_delays_go_on_across_crossings():
 )
 def test_other_methods_and_engines(options):
     assert_rates(rates(FLIP, *ENDS, seed=0, rtol=0.03, **options), [2.0, 0.5], 0.03)
+
+
+def test_a_hidden_variable_that_outlasts_the_run_gives_no_rate():
+    net = js.Network("A -> B @ 0.1 + 10*E\nB -> A @ 1\nF <-> E @ 1e-9, 1e-9", initial={"A": 1})
+    starts = [{"E": 1, "F": 0}, {"E": 0, "F": 1}]
+    with pytest.warns(js.switching.TooFewEvents, match="no one value"):
+        found = js.switching.rates(net, "A == 1", "B == 1", seed=0, initial=starts, budget=1e8)
+    assert np.isnan(found.rates).all()
