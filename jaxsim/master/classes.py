@@ -11,6 +11,7 @@ import numpy as np
 from jaxsim.master import dissection
 from jaxsim.master.elimination import Factors, factorize
 from jaxsim.master.links import flow_matrix, reachable
+from jaxsim.master.native import Pinned
 from jaxsim.master.space import OTHER_METHODS, TooLarge
 from jaxsim.ode.factors import Recent, digest
 from jaxsim.results.room import check_room
@@ -82,11 +83,11 @@ class _Graph:
         self.firsts = np.unique(self.anchor[self.closed])  # a state of each closed class
         self.first_plan, self.nnz = self.stopping_at(self.anchor), 4 * len(edges)
 
-    def stopping_at(self, anchor: np.ndarray) -> dissection.Plan:
+    def stopping_at(self, anchor: np.ndarray) -> Pinned[dissection.Plan]:
         """A plan in which what comes to an anchor, or into a closed class, goes no further."""
         sources, targets = self.plan.edges % len(anchor), self.targets[self.plan.edges]
         stops = (anchor[targets] == targets) | (anchor[targets] != anchor[sources])
-        return self.plan._replace(places=np.where(stops, self.plan.exits, self.plan.places))
+        return Pinned(self.plan._replace(places=np.where(stops, self.plan.exits, self.plan.places)))
 
 
 def _graph_of(chain: Chain) -> tuple[_Graph, bytes]:
@@ -102,25 +103,32 @@ def stays(*fields: np.ndarray, for_derivatives: bool = False) -> Stays:
         return Stays(0 * chain.p, np.full(len(chain.p), -1), chain.p > 0, np.float64(np.inf))
     graph, key = _graph_of(chain)
     leaving = chain.rates.sum(0) * graph.moving
+    losses = _LEAK * leaving
 
-    def attempt(plan: dissection.Plan, anchor: np.ndarray) -> tuple:
-        factors, sources = factorize(plan, chain.rates, _LEAK), chain.p * graph.transient
+    def attempt(plan: Pinned[dissection.Plan], anchor: np.ndarray) -> tuple:
+        factors, sources = factorize(plan, chain.rates, losses), chain.p * graph.transient
         sources[anchor[graph.firsts]] = 1
-        return factors, anchor, factors.time_in(sources), _LEAK * factors.earned_from(leaving)
+        return factors, anchor, *factors.solved(sources, leaving)
 
-    factors, anchor, time, leaked = attempt(graph.first_plan, graph.anchor)
-    if leaked[graph.closed].max() > _ROUNDING:
-        anchor = _best_of_each(anchor, factors.time_in(1.0 * graph.moving) * leaving)
-        factors, anchor, time, leaked = attempt(graph.stopping_at(anchor), anchor)
+    factors, anchor, time, jumps = attempt(graph.first_plan, graph.anchor)
+    if (leaked := _LEAK * jumps.max()) > _ROUNDING and _LEAK * jumps[
+        graph.closed
+    ].max() > _ROUNDING:
+        anchor = _best_of_each(anchor, factors.solved(1.0 * graph.moving, leaving)[0] * leaving)
+        factors, anchor, time, jumps = attempt(graph.stopping_at(anchor), anchor)
+        leaked = _LEAK * jumps.max()
     if for_derivatives:
         _factors.get((key, digest(chain.rates)), lambda: factors)
-    time /= np.where(graph.closed, np.bincount(anchor + 1, time)[anchor + 1], 1.0)
-    return Stays(time, anchor, graph.reached, _ROUNDING + leaked.max())
+    totals = np.bincount(classes := anchor + 1, time)
+    totals[0] = 1.0  # of the transient states
+    return Stays(time / totals[classes], anchor, graph.reached, _ROUNDING + leaked)
 
 
 def factors_of(anchor: np.ndarray, *fields: np.ndarray) -> Factors:
     """Those that `stays` made."""
     graph, key = _graph_of(chain := Chain(*fields))
-    return _factors.get(
-        (key, digest(chain.rates)), lambda: factorize(graph.stopping_at(anchor), chain.rates, _LEAK)
-    )
+
+    def again() -> Factors:
+        return factorize(graph.stopping_at(anchor), chain.rates, _LEAK * chain.rates.sum(0))
+
+    return _factors.get((key, digest(chain.rates)), again)

@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from jaxsim.master.dissection import Front, Plan
-from jaxsim.master.native import LANES, native
+from jaxsim.master.native import LANES, Pinned, native
 
 if TYPE_CHECKING:
     from jaxsim.master.native_code import Array, Code, Number
@@ -25,42 +25,38 @@ if TYPE_CHECKING:
 class Factors(NamedTuple):
     """Of -A. Each array has a row or an entry for each state, as of when that is eliminated."""
 
-    plan: Plan
+    plan: Any  # a `Plan`, which is pinned outside compiled code
     onward: Any  # the chances of the states that follow it
     stays: Any  # the mean time until then
     inward: Any  # the rates into it, times that
 
     @property
     def nnz(self) -> int:
-        return 2 * self.plan.factor_size
+        return 2 * self.plan.tree.factor_size
 
-    def time_in(self, sources: np.ndarray) -> np.ndarray:
-        """The time spent in each state by what starts as `sources`."""
-        _substitute(self.plan, self.onward, self.stays, self.inward, x := sources.copy())
-        return x
-
-    def earned_from(self, rewards: np.ndarray) -> np.ndarray:
-        """The transpose: what a start in each state earns, at `rewards` in unit time."""
-        _substitute(self.plan, self.inward, self.stays, self.onward, x := rewards.copy())
-        return x
+    def solved(self, sources: np.ndarray, rewards: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The time spent in each state by what starts as `sources`. And the transpose: what a
+        start in each state earns, at `rewards` in unit time."""
+        _solve(self, time := sources.copy(), earned := rewards.copy())
+        return time, earned
 
     def time_with_flows(self, sources: np.ndarray, flows: np.ndarray) -> np.ndarray:
-        """As `time_in`, if `flows` of the shape of the rates are also moved along the edges."""
-        _with_flows(self, np.zeros(self.plan.work_size), flows.copy(), x := sources.copy())
+        """That time, if `flows` of the shape of the rates are also moved along the edges."""
+        _with_flows(self, np.zeros(self.plan.tree.work_size), flows.copy(), x := sources.copy())
         return x
 
     def earned_with_gains(self, rewards: np.ndarray, moves: int) -> tuple[np.ndarray, np.ndarray]:
-        """The transpose of that: `earned_from`, and by how much it rises along each edge."""
+        """The transpose of that: what is earned, and by how much it rises along each edge."""
         x, gains = rewards.copy(), np.zeros((moves, len(rewards)))
-        _with_gains(self, np.zeros(self.plan.work_size), gains, x)
+        _with_gains(self, np.zeros(self.plan.tree.work_size), gains, x)
         return x, gains
 
 
-def factorize(plan: Plan, rates: np.ndarray, leak: float) -> Factors:
-    """At each jump the chance `leak` is lost, so that no pivot is 0."""
-    rows = np.zeros((2, plan.factor_size))
-    factors = Factors(plan, rows[0], np.zeros(rates.shape[1]), rows[1])
-    _factorize(factors, np.zeros(plan.work_size), rates.copy(), leak * rates.sum(0))
+def factorize(plan: Pinned[Plan], rates: np.ndarray, losses: np.ndarray) -> Factors:
+    """Each state also leads out at the rate `losses`, so that no pivot need be 0."""
+    size = plan.tree.factor_size
+    factors = Factors(plan, np.zeros(size), np.zeros(len(losses)), np.zeros(size))
+    _factorize(factors, np.zeros(plan.tree.work_size), rates.copy(), losses)
     return factors
 
 
@@ -132,28 +128,35 @@ def _factorize(code: Code, factors: Factors, work: Array, rates: Array, losses: 
                         onward[i * front.width + j] = row[j] * stay
 
 
-def _forwards(code: Code, plan: Plan, lower: Array, x: Array) -> None:
+def _forwards(code: Code, plan: Plan, *solves: tuple[Array, Array]) -> None:
+    """For pairs of a factor and a vector. Each step waits for the last, so two cost as one."""
     for front, states in _fronts(code, plan):
         for i in code.range(0, front.pivots):
-            row, here = lower.after(front.factors + i * front.width), x[states[i]]
+            row, heres = front.factors + i * front.width, [x[states[i]] for _, x in solves]
             for j in code.range(i + 1, front.size):
-                x[states[j]] = x[states[j]].plus_product(row[j], here)
+                state = states[j]
+                for (lower, x), here in zip(solves, heres, strict=True):
+                    x[state] = x[state].plus_product(lower[row + j], here)
 
 
-def _backwards(code: Code, plan: Plan, stays: Array, upper: Array, x: Array) -> None:
+def _backwards(code: Code, plan: Plan, stays: Array, *solves: tuple[Array, Array]) -> None:
     for front, states in _fronts(code, plan, backwards=True):
         for i in code.range(front.pivots - 1, -1, -1):
-            row = upper.after(front.factors + i * front.width)
-            total = code.variable(x[states[i]] * stays[states[i]])
+            row, own = front.factors + i * front.width, states[i]
+            totals = [code.variable(x[own] * stays[own]) for _, x in solves]
             for j in code.range(front.size - 1, i, -1):
-                total[0] = total[0].plus_product(row[j], x[states[j]])
-            x[states[i]] = total[0]
+                state = states[j]
+                for (upper, x), total in zip(solves, totals, strict=True):
+                    total[0] = total[0].plus_product(upper[row + j], x[state])
+            for (_, x), total in zip(solves, totals, strict=True):
+                x[own] = total[0]
 
 
 @native
-def _substitute(code: Code, plan: Plan, lower: Array, stays: Array, upper: Array, x: Array) -> None:
-    _forwards(code, plan, lower, x)
-    _backwards(code, plan, stays, upper, x)
+def _solve(code: Code, factors: Factors, time: Array, earned: Array) -> None:
+    plan, onward, stays, inward = factors
+    _forwards(code, plan, (onward, time), (inward, earned))
+    _backwards(code, plan, stays, (inward, time), (onward, earned))
 
 
 @native
@@ -172,14 +175,14 @@ def _with_flows(code: Code, factors: Factors, work: Array, flows: Array, x: Arra
                 chance = factors.onward[front.factors + i * front.width + j]
                 with code.only_if(chance > 0.0):
                     _add_rows(code, front, matrix.after(j * front.width), i, [(chance, row)])
-    _backwards(code, factors.plan, factors.stays, factors.inward, x)
+    _backwards(code, factors.plan, factors.stays, (factors.inward, x))
 
 
 @native
 def _with_gains(code: Code, factors: Factors, work: Array, gains: Array, x: Array) -> None:
     """Each front's matrix gets x[row] - x[column], without subtracting one from the other."""
     plan = factors.plan
-    _forwards(code, plan, factors.inward, x)
+    _forwards(code, plan, (factors.inward, x))
     for front, states in _fronts(code, plan, backwards=True):
         matrix = work.after(front.work)
         for own, above in _border(code, plan, front):

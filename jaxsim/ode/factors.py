@@ -35,7 +35,10 @@ class Recent:
     def get(self, key: Any, make: Callable[[], Any]) -> Any:
         with self._lock:
             kept = self._kept
-            found = kept[key] = kept.pop(key, None) or make()
+            if key in kept:
+                kept.move_to_end(key)
+                return kept[key]
+            found = kept[key] = make()
             while len(kept) > self.most or (
                 len(kept) > self.fewest and sum(x.nnz for x in kept.values()) > self.most_entries
             ):

@@ -3,6 +3,7 @@ import pytest
 
 from jaxsim.master import dissection
 from jaxsim.master.elimination import factorize
+from jaxsim.master.native import Pinned
 
 LATTICES = {
     "one state": ((1,), [[1]]),
@@ -24,7 +25,8 @@ def test_against_dense_algebra(shape, changes):
     kept = np.arange(size + 1) < size
     rates, flows = random.uniform(0.1, 1, (2, *targets.shape)) * kept
     edges, b = np.flatnonzero(rates), random.normal(size=size + 1) * kept
-    factors = factorize(dissection.plan(counts, kept, edges, targets.ravel()[edges]), rates, 0.0)
+    plan = Pinned(dissection.plan(counts, kept, edges, targets.ravel()[edges]))
+    factors = factorize(plan, rates, np.zeros(size + 1))
 
     def generator(rates):
         matrix = -np.diag(rates.sum(0))
@@ -34,8 +36,8 @@ def test_against_dense_algebra(shape, changes):
     inverse = np.pad(np.linalg.inv(-generator(rates)[:size, :size]), (0, 1))
     earned, gains = factors.earned_with_gains(b, len(changes))
     for found, exact in [
-        (factors.time_in(b), inverse @ b),
-        (factors.earned_from(b), b @ inverse),
+        (factors.solved(b, b)[0], inverse @ b),
+        (factors.solved(b, b)[1], b @ inverse),
         (factors.time_with_flows(b, flows), inverse @ (b + generator(flows).sum(1))),
         (earned, b @ inverse),
         (gains, (earned[targets] - earned) * kept),
