@@ -31,6 +31,7 @@ from jaxsim.network.arguments import (
     given_options,
     make_grid,
     saved_times,
+    with_overrides,
 )
 from jaxsim.network.event_queue import MOST_SLOTS, SLOTS
 from jaxsim.network.expression import Expression
@@ -258,7 +259,7 @@ def prepare(network: Any, times: Any, options: Mapping[str, Any], sampler: str =
         for name, values in named(given.get("per_chain"), "per_chain").items()
     }
     if params or "initial" in given:
-        network = network.replace(params=params, initial=given.get("initial"))
+        network = with_overrides(network, params, given.get("initial"))
     network = with_counts_behind(network, law)
     implied = final.n if final else next((values.size for values in per_chain.values()), 1)
     n = whole_number(given.get("n", implied), "n", 1)

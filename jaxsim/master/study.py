@@ -14,7 +14,7 @@ from jaxsim.master.equilibrium import settle
 from jaxsim.master.problem import Problem, Settings
 from jaxsim.master.starts import Start, Stationary, at_counts, spread, with_counts_behind
 from jaxsim.network import Network
-from jaxsim.network.arguments import check_network, given_options, make_grid
+from jaxsim.network.arguments import check_network, given_options, make_grid, with_overrides
 from jaxsim.network.functions import Value, array_module
 from jaxsim.network.inputs import is_traced
 from jaxsim.ode import factors
@@ -52,7 +52,7 @@ class Study:
         self.start = initial if isinstance(initial, Distribution | Stationary) else None
         network = check_network(network)
         if params is not None or initial is not self.start:
-            network = network.replace(params=params, initial=None if self.start else initial)
+            network = with_overrides(network, params, None if self.start else initial)
         network = with_counts_behind(network, initial)
         if isinstance(initial, Distribution):
             sweep = sweep or initial.sweep

@@ -20,7 +20,7 @@ from jaxsim.moments.hierarchy import (
     directions,
 )
 from jaxsim.network import Network
-from jaxsim.network.arguments import check_network, given_options, make_grid
+from jaxsim.network.arguments import check_network, given_options, make_grid, with_overrides
 from jaxsim.network.expression import show_number
 from jaxsim.network.functions import Value, array_module
 from jaxsim.network.inputs import is_traced
@@ -54,7 +54,7 @@ class Study:
         network = check_network(network)
         self.nominal: Network = network
         if params is not None or initial is not self.start:
-            network = network.replace(params=params, initial=None if self.start else initial)
+            network = with_overrides(network, params, None if self.start else initial)
         self.network = network = with_counts_behind(network, initial)
         self.structure = for_jumps(network)
         check_reactions(self.structure)

@@ -36,6 +36,11 @@ def check_network(network: Any) -> Network:
     return stamped(network)
 
 
+def with_overrides(network: Network, params: Any, initial: Any) -> Network:
+    """`replace`. A Python propensity may only now have the parameters that it needs."""
+    return stamped(network.replace(params=params, initial=initial), again=False)
+
+
 def given_options(options: Mapping[str, Any], known: Collection[str]) -> dict[str, Any]:
     """The keyword arguments that are not None. An unknown one is refused."""
     for name in {"seed", "n"} & options.keys() - set(known):

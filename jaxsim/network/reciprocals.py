@@ -1,14 +1,26 @@
 """Rewrites `V/(1 + (K/X)^n)`, whose way to 0 at X = 0 leads through infinity and has no slope."""
 
-from jaxsim.network.expression import ONE, Call, Expression, call, product, quotient, rewrite, total
+from jaxsim.network.expression import (
+    ONE,
+    Call,
+    Expression,
+    Number,
+    call,
+    product,
+    quotient,
+    rewrite,
+    total,
+)
 from jaxsim.network.structure import Structure
+
+_HUGE = Number(1e150)  # in place of 0 to a negative power
 
 
 def _factors(node: Expression) -> tuple[Expression, ...]:
     return node.arguments if isinstance(node, Call) and node.function == "mul" else (node,)
 
 
-def _as_hill(structure: Structure, node: Expression) -> tuple[Expression, ...] | None:
+def _as_power(structure: Structure, node: Expression) -> tuple[Expression, ...] | None:
     """X, K and n, if this is (K/X)^n and only X reads counts."""
     base, power = node.arguments if isinstance(node, Call) and node[0] == "pow" else (node, ONE)
     match base:
@@ -24,20 +36,24 @@ def _as_fraction(structure: Structure, node: Expression) -> tuple[Expression, Ex
         (i, j, arguments)
         for i, term in enumerate(terms)
         for j, factor in enumerate(_factors(term))
-        if (arguments := _as_hill(structure, factor))
+        if (arguments := _as_power(structure, factor))
     ]
     if len(poles) != 1:
         return node, ONE
     ((i, j, arguments),) = poles
     rest, factors = total(terms[:i] + terms[i + 1 :]), _factors(terms[i])
-    weight, rising = product(*factors[:j], *factors[j + 1 :]), call("hill", *arguments)
-    if rest == weight:
-        return rest, rising
-    return total([product(rest, rising), product(weight, call("repress", *arguments))]), rising
+    x, half, power = arguments
+    if not (type(power) is Number and power.value in (1, 2, 3, 4)):
+        x, half = (quotient(own, total([x, half])) for own in (x, half))  # against overflow
+    if power != ONE:
+        x, half = (call("pow", own, power) for own in (x, half))
+    if not (type(power) is Number and power.value > 0):
+        x, half = (call("min", own, _HUGE) for own in (x, half))
+    return total([product(rest, x), product(*factors[:j], *factors[j + 1 :], half)]), x
 
 
 def without_reciprocals(structure: Structure, formula: Expression) -> Expression:
-    """The same values, by way of `hill`."""
+    """The same values, as `V*X^n/(X^n + K^n)`."""
 
     def rule(node: Expression) -> Expression:
         match node:

@@ -5,7 +5,7 @@ A function is equal to itself after a global, or an attribute that it reads, has
 
 import dataclasses
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import jax
@@ -14,6 +14,7 @@ import numpy as np
 from jaxsim.lockstep.unstable import Jaxpr, Literal, inner_jaxprs, opened
 from jaxsim.network.inputs import is_traced
 from jaxsim.network.network import Network
+from jaxsim.network.rates import Scope
 from jaxsim.network.structure import Structure
 
 _MOST_REMEMBERED = 16
@@ -21,8 +22,11 @@ _MOST_REMEMBERED = 16
 
 @dataclasses.dataclass(frozen=True)
 class _Stamped:
-    function: Callable[..., Any]
+    """It can be hashed, even if the function cannot."""
+
+    function: Callable[..., Any] = dataclasses.field(compare=False)
     stamp: bytes
+    identity: int
 
     def __call__(self, *arguments: Any) -> Any:
         return self.function(*arguments)
@@ -54,10 +58,14 @@ def _digest(closed: Jaxpr) -> bytes:
     return digest.digest()
 
 
+def _identity(function: Any) -> int:
+    return hash(function) if isinstance(function, Hashable) else id(function)
+
+
 def _with_stamp(structure: Structure, stamp: bytes) -> Structure:
     def marked(function: Any) -> Any:
         plain = function.function if isinstance(function, _Stamped) else function
-        return function and _Stamped(plain, stamp)
+        return function and _Stamped(plain, stamp, _identity(plain))
 
     reactions = tuple(step._replace(function=marked(step.function)) for step in structure.reactions)
     return dataclasses.replace(structure, reactions=reactions, function=marked(structure.function))
@@ -68,16 +76,22 @@ def stamp_of(structure: Structure) -> bytes | None:
     return next((own.stamp for own in functions if isinstance(own, _Stamped)), None)
 
 
-def stamped(network: Network) -> Network:
-    if not (structure := network.structure).has_python:
+def stamped(network: Network, again: bool = True) -> Network:
+    """Without `again`, only if it has no stamp yet."""
+    if not (structure := network.structure).has_python or (not again and stamp_of(structure)):
         return network
 
-    def python_laws(network: Network, t: Any) -> list[Any]:
-        scope, steps = network.scope(list(network.amounts), t), enumerate(structure.reactions)
+    def python_laws(numbers: Any, t: Any) -> list[Any]:
+        amounts, values, extras = numbers
+        scope, steps = (
+            Scope(structure, list(amounts), values, extras, t),
+            enumerate(structure.reactions),
+        )
         return [scope.flux(step, j) for j, step in steps if not (step.law or step.constant)]
 
+    numbers = network.amounts, network.values, dict(network.extras)
     try:
-        stamp = _digest(jax.make_jaxpr(python_laws)(network, np.float64(0)))
+        stamp = _digest(jax.make_jaxpr(python_laws)(numbers, np.float64(0)))
     except Exception:  # the call's own params= may mend it, and else the solver will say why not
         return network
     if stamp == stamp_of(structure):

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxsim.errors import ModelError, suggest
-from jaxsim.network.arguments import check_network, make_grid
+from jaxsim.network.arguments import check_network, make_grid, with_overrides
 from jaxsim.network.functions import Value
 from jaxsim.network.inputs import as_floats, is_traced
 from jaxsim.network.network import Network
@@ -179,7 +179,7 @@ def bifurcation(
     >>> len(js.ode.bifurcation(js.models.schlogl(), "k4", (2, 5)).folds)
     2
     """
-    network = check_network(network).replace(params=params, initial=initial)
+    network = with_overrides(check_network(network), params, initial)
     low, high = _check_range(network, name, limits)
     along = _Range(network, name, low, high, 0 < 100 * low < high)
     balance = Balance(middle := along.network_at(0.5))

@@ -10,10 +10,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxsim.network.expression import TIME, Call, Expression, Number, Symbol, call
+from jaxsim.network.expression import TIME, Call, Expression, Symbol, call
 from jaxsim.network.functions import Value
 from jaxsim.network.inputs import Interpolated
 from jaxsim.network.intervals import Interval, enclose, reads
+from jaxsim.network.python_jumps import Jump, jumps_in
 from jaxsim.network.rates import Scope
 from jaxsim.network.switches import COMPARISONS, STAIRS, switch_times
 from jaxsim.ode.equations import Equations, Numbers
@@ -68,9 +69,12 @@ class Lookout:
             for branch, gap in switches.items()
             if self._moves(gap) and isinstance(branch, Call) and branch.function in COMPARISONS
         ]
+        self.may_miss_jumps = equations.opaque and not sensitive
         for branch, gap in filter(None, map(_switch, structure.nodes(equations.formulas))):
             if sensitive or not self._moves(gap):
                 switches[branch] = gap
+            else:
+                self.may_miss_jumps = True
         self.switches = switches
         nodes = dict.fromkeys(structure.nodes([*self.triggers, *equations.formulas]))
         self._timed = [node for node in nodes if self._may_pulse(node)]
@@ -150,9 +154,15 @@ class Lookout:
 
     def passes_window(self, before: Scope, after: Scope) -> Value:
         """Whether a step passes two thresholds of the same variables, at different moments."""
+
+        def groups(scope: Scope) -> list[list[Value]]:
+            in_python = [jump.gap for jump in self._python_jumps(scope) if jump.is_comparison]
+            written = [[*map(scope.number, gaps)] for gaps in self._windows]
+            return [*written, in_python] if len(in_python) > 1 else written
+
         passes = jnp.asarray(False)
-        for gaps in self._windows:
-            first, last = (jnp.array([*map(x.number, gaps)], float) for x in (before, after))
+        for ends in zip(groups(before), groups(after), strict=True):
+            first, last = (jnp.array(gaps, float) for gaps in ends)
             turns, share = jnp.sign(first) * jnp.sign(last) < 0, first / (first - last)
             passes |= jnp.where(turns, share, 0.0).max() > jnp.where(turns, share, 1.0).min() + 1e-6
         return passes
@@ -167,17 +177,24 @@ class Lookout:
     def branches(self, scope: Scope) -> Value:
         """One number for each switch and then each trigger, which changes when that turns."""
         switches = [scope.number(branch) for branch in self.switches]
+        switches += [jump.branch for jump in self._python_jumps(scope)] if self.sensitive else []
         truths = [scope.truth(trigger) for trigger in self.triggers]
         return jnp.nan_to_num(jnp.array([*switches, *truths], float))
 
     def gaps(self, scope: Scope) -> Value:
-        gaps = [*self.switches.values(), *(Number(0.0) for _ in self.triggers)]
-        return jnp.array([scope.number(gap) for gap in gaps], float)
+        gaps = [*map(scope.number, self.switches.values())]
+        gaps += [jump.gap for jump in self._python_jumps(scope)] if self.sensitive else []
+        return jnp.array(gaps + [0.0] * len(self.triggers), float)
+
+    def _python_rates(self, scope: Scope) -> list[Value]:
+        steps = self.equations.steps.items()
+        return [scope.flux(s, i) for i, s in steps if s.law is None and s.constant is None]
+
+    def _python_jumps(self, scope: Scope) -> list[Jump]:
+        return jumps_in(lambda: self._python_rates(scope.fork())) if self.equations.opaque else []
 
     def _courses(self, scope: Scope) -> list[Value]:
-        steps = self.equations.steps.items() if self.equations.opaque else ()
-        hidden = [(s, i) for i, s in steps if s.law is None and s.constant is None]
-        return [*map(scope.number, self._timed), *(scope.flux(*pair) for pair in hidden)]
+        return [*map(scope.number, self._timed), *self._python_rates(scope)]
 
     def hides_pulse(self, scope_at: Callable[[Value, Value], Scope], ends: tuple) -> Value:
         """Whether a formula goes well outside its values at two (t, y), on a line between them.

@@ -20,6 +20,7 @@ from jaxsim.ode.large import algebra_for
 from jaxsim.ode.linear import Algebra
 from jaxsim.ode.sensitivity import along_each, differentiable, with_derivatives_of
 from jaxsim.ode.stepping import solver_for
+from jaxsim.ode.ties import timing_params, untied
 
 _KERNEL_VARIABLES, _KERNEL_NUMBERS = 48, 500
 _BATCH_ENTRIES = 2**20  # of Jacobians held at once
@@ -66,8 +67,13 @@ def solve_one(job: Job, start: Start, times: Value) -> tuple[Value, Last]:
     """`solve` for a start with no axis of rows, under `jit`."""
     plain = functools.partial(_by_xla, job, False)
     sloped = along_each(functools.partial(_by_xla, job, True))
+    ties: tuple = ()
+    if (is_timing := timing_params(job.equations.structure)).any():
+        none, never = jax.tree.map(lambda x: np.zeros(np.shape(x), bool), (start, times))
+        marks = none._replace(numbers=none.numbers._replace(values=is_timing))
+        ties = (marks, never), functools.partial(untied, is_timing)
     if not _may_fuse(job, start):
-        return differentiable(plain, sloped)((start, times))
+        return differentiable(plain, sloped, *ties)((start, times))
     from jaxsim.ode import kernel  # imports LLVM
 
     # A kernel may lack a primitive, a device or room. A fault in the model comes up again in XLA.
@@ -84,7 +90,7 @@ def solve_one(job: Job, start: Start, times: Value) -> tuple[Value, Last]:
         return sloped(*pair)
 
     first_order = with_derivatives_of(lambda pair: sloped(*pair), fused_slopes)
-    return differentiable(fused, lambda *pair: first_order(pair))((start, times))
+    return differentiable(fused, lambda *pair: first_order(pair), *ties)((start, times))
 
 
 @functools.partial(jax.jit, static_argnums=0)

@@ -17,6 +17,7 @@ from jax.custom_derivatives import SymbolicZero
 from jax.flatten_util import ravel_pytree
 from jax.lax import stop_gradient
 
+from jaxsim.errors import ModelError
 from jaxsim.network.functions import Value
 
 # From inputs and their tangents in several directions: the outputs, and their tangents likewise.
@@ -106,15 +107,34 @@ def with_derivatives_of(general: Callable[[Any], Any], fast: Callable[[Any], Any
     return run
 
 
-def differentiable(solve: Callable[[Any], Any], sloped: Sloped) -> Callable[[Any], Any]:
-    """`solve`, with derivatives in both modes."""
+def differentiable(
+    solve: Callable[[Any], Any], sloped: Sloped, apart: Any = None, moved: Any = None
+) -> Callable[[Any], Any]:
+    """`solve`, with derivatives in both modes.
+
+    Those in the inputs that `apart` marks, a pytree like them, are taken at `moved(inputs)`.
+    """
 
     def rule(inputs: Any, tangents: Any) -> tuple[Any, Any]:
         moving = jax.tree.map(lambda x, tangent: None if tangent is None else x, inputs, tangents)
         point, unravel = ravel_pytree(moving)
+        if not point.size:
+            raise ModelError(
+                "A propensity function closes over the value that is differentiated. Make it a "
+                "parameter (a pytree will do), and read it from p."
+            )
         # Each input moves by its own size, so that the solution's tolerances suit its derivatives.
         sizes = stop_gradient(jnp.where(jnp.isfinite(point) & (point != 0), jnp.abs(point), 1.0))
-        outputs, slopes = sloped(inputs, jax.vmap(unravel)(jnp.diag(sizes)))
+        directions = jax.vmap(unravel)(jnp.diag(sizes))
+        outputs, slopes = sloped(inputs, directions)
+        marks = (
+            jax.tree.map(lambda x, t: None if t is None else x, apart, tangents) if moved else []
+        )
+        if (
+            rows := np.flatnonzero(np.hstack([False, *map(np.ravel, jax.tree.leaves(marks))])[1:])
+        ).size:
+            own = sloped(moved(inputs), jax.tree.map(lambda x: x[rows], directions))[1]
+            slopes = jax.tree.map(lambda every, some: every.at[rows].set(some), slopes, own)
         weights = ravel_pytree(tangents)[0] / sizes
         return outputs, jax.tree.map(lambda slope: jnp.tensordot(weights, slope, 1), slopes)
 

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxsim.errors import ModelError, abridge
-from jaxsim.network.arguments import check_network
+from jaxsim.network.arguments import check_network, with_overrides
 from jaxsim.network.functions import Value
 from jaxsim.network.network import Network
 from jaxsim.ode.balance import Balance, Totals, is_stable
@@ -178,7 +178,7 @@ def steady_states(
     >>> steady_states(Network("0 <-> X @ 6, 2"))
     [SteadyState(X=3; stable)]
     """
-    network = check_network(network).replace(params=params, initial=initial)
+    network = with_overrides(check_network(network), params, initial)
     balance, numbers = Balance(network), numbers_of(network)
     found = []
     for y, eigenvalues in Search(balance, starts).run(numbers):

@@ -175,6 +175,8 @@ class Stepper:
         # A jump in a rate can defeat every step size, so the shortest is taken regardless. But not
         # for long, and not after ever shorter steps with ever larger values: that is a pole.
         forced = (taken <= 2 * least) & (error > 1)
+        if self.lookout.may_miss_jumps:  # stages on both sides of one may cancel, and never pass it
+            y1 = jnp.where(forced, now.y + (t1 - now.t) * leg.rates(now.t, now.y), y1)
         good = ((error <= 1) & ~skips) | (forced & finite)
         rises = _largest(jnp.abs(y1) - 1.001 * now.peaks - 1e3 * floors) > 0
         strain = jnp.where(taken < 1e5 * least, strain + (forced | good & (growth < 1) & rises), 0)
@@ -203,7 +205,7 @@ class Stepper:
         margins = [2 * _EPS * jnp.abs(t) + 1e-200 for t in (start.t, stop)]
         leg = Leg(self.algebra, numbers, start.t + margins[0], stop - margins[1])
         own = self.lookout.branches(leg.scope(start.t, start.y))
-        branches = jnp.concatenate([own[: len(self.lookout.switches)], jnp.array(seen, float)])
+        branches = jnp.concatenate([own[: len(own) - len(seen)], jnp.array(seen, float)])
         if not start.y.size and not branches.size:
             return self._counted(start._replace(t=stop))
 
@@ -227,7 +229,9 @@ class Stepper:
             lambda t, y: self.lookout.gaps(leg.scope(t, y)), (end.t, end.y), (jnp.float64(1), slope)
         )
         usable = search.turned & (closing != 0) & jnp.isfinite(closing) & jnp.isfinite(gaps)
-        first = jnp.argmax(usable)
+        # Where t % tau wraps, t % tau < d turns too, but its gap leaps and tells nothing.
+        leaps = abs(gaps - self.lookout.gaps(leg.scope(*search.near_side))) / abs(closing)
+        first = jnp.argmin(jnp.where(usable, stop_gradient(leaps), jnp.inf))
         shift = (stop_gradient(gaps) - gaps)[first] / stop_gradient(closing)[first]
         shift = jnp.where(usable[first], shift, 0.0)
         return end._replace(t=end.t + shift, y=end.y + jnp.where(usable[first], slope, 0.0) * shift)

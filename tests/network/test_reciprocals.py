@@ -46,3 +46,14 @@ def test_linear_noise_from_0():
     law = "5/(1 + (K/X)^1.5)"
     found, expected = (js.moments.linear_noise(network(own), [2.0]) for own in (law, SAME[law]))
     assert_allclose(found.var("Y"), expected.var("Y"), equal_nan=False)
+
+
+@pytest.mark.parametrize("law", SAME)
+def test_a_constant_of_0_leaves_a_slope(law):
+    net = network(law.replace("Y/K", "Y")).replace({"K": 0})
+    assert np.isfinite(jax.grad(lambda x: net.propensities(x)[2])(np.array([4.0, 1.0]))).all()
+
+
+def test_a_negative_exponent_represses():
+    net = js.Network("0 -> X ; 5/(1 + (3/X)^n)", {"n": -2})
+    assert_allclose(net.propensities([[0], [3]]), [[5], [2.5]])

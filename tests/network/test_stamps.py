@@ -1,5 +1,6 @@
 """A Python propensity whose surroundings change must not be run from the cache."""
 
+import dataclasses
 import types
 
 import jax.numpy as jnp
@@ -53,3 +54,17 @@ def test_only_a_change_gives_another_structure(change):
     assert check_network(net).structure is first
     vars(settings).update(change)
     assert check_network(net).structure != first
+
+
+def test_an_unhashable_law_whose_pytree_comes_with_the_call():
+    @dataclasses.dataclass
+    class Law:
+        gain: float
+
+        def __call__(self, x, p, t):
+            return self.gain * p["w"]["a"]
+
+    net = js.Network([js.Reaction("0 -> X", propensity=(law := Law(1.0)))], {"w": 0})
+    for law.gain in (1.0, 2.0):
+        run = js.simulate(net, [1.0], method=js.ODE(), params={"w": {"a": 5.0}})
+        assert run.mean("X") == pytest.approx(5 * law.gain)

@@ -58,3 +58,44 @@ def test_a_hill_exponent_from_an_empty_start():
     amount = final(network, "X", 3)
     difference = (amount({"n": 1.501}) - amount({"n": 1.499})) / 0.002
     assert_allclose(jax.grad(amount)({"n": 1.5})["n"], difference, rtol=1e-4)
+
+
+def test_the_length_of_a_repeated_infusion():
+    network = js.Network("0 -> X ; 50*(t % 12 < d)", {"d": 2})
+    assert_allclose(jax.grad(final(network, "X", 55))({"d": 2.0})["d"], 5 * 50, rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "a", "b"),
+    [
+        ({"at": "a"}, {"at": "b"}, 20.0, 20.0),
+        ({"every": "a"}, {"every": "b"}, 10.0, 20.0),
+        ({"at": "a"}, {"at": "b"}, 1.0, 0.0),
+    ],
+)
+def test_events_at_one_time_each_keep_their_slope(first, second, a, b):
+    events = [js.Event(**first, set={"A": "A + 1"}), js.Event(**second, set={"B": "B + 1"})]
+    network = js.Network("A -> 0 @ 0.1\nB -> 0 @ 0.1", {"a": a, "b": b}, events=events)
+    slopes = jax.grad(final(network, "B", 25))({"a": a, "b": b})
+    assert_allclose([slopes["a"], slopes["b"]], [0, 0.1 * np.exp(0.1 * (b - 25))], 1e-6, 1e-9)
+
+
+@pytest.mark.parametrize(
+    ("law", "slope"),
+    [
+        (lambda x, p, t: jnp.where(t < p["p"], 5.0, 0.0), 5),
+        (lambda x, p, t: jnp.where(x["Y"] < p["p"], 5.0, 0.0), 2.5),
+        (lambda x, p, t: 5.0 * (t % 1.5 < p["p"]), 10),
+    ],
+)
+def test_a_python_law_that_switches(law, slope):
+    network = js.Network(["0 -> Y @ 2", js.Reaction("0 -> X", propensity=law)], {"p": 1})
+    assert_allclose(jax.grad(final(network, "X", 2.9))({"p": 1.0})["p"], slope, rtol=1e-6)
+
+
+def test_a_gradient_in_what_a_law_closes_over_is_refused():
+    def amount(k):
+        return solve(js.Network([js.Reaction("0 -> X", propensity=lambda x, p, t: k)]), [1])["X"][0]
+
+    with pytest.raises(js.ModelError, match="closes over"):
+        jax.grad(amount)(1.0)

@@ -300,3 +300,14 @@ def test_a_large_network_has_a_sparse_jacobian():
     value, slope = jax.jvp(solved, (2e3,), (1.0,))
     assert value.item() == pytest.approx(exact(2e3), rel=1e-5)
     assert slope.item() == pytest.approx((exact(2001.0) - exact(1999.0)) / 2, rel=1e-3)
+
+
+def test_a_depot_empties_at_a_constant_rate():
+    network = js.Network("D -> C ; k*(D > 0)", {"k": 1}, {"D": 100})
+    run = js.simulate(network, 24.0, method=js.ODE(), sweep={"k": np.linspace(5, 50, 40)})
+    assert_allclose(run.mean("C")[:, -1], 100, rtol=1e-6)
+
+
+def test_a_window_in_a_python_law_is_not_stepped_over():
+    window = js.Reaction("0 -> Y", propensity=lambda x, p, t: 1.0 * (x["X"] > 30) * (x["X"] < 35))
+    assert_allclose(solve(js.Network(["0 -> X @ 1", window]), [1000])["Y"], 5, rtol=1e-6)

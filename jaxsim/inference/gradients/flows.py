@@ -14,15 +14,10 @@ from jaxsim.methods.laws import plain_constant
 from jaxsim.methods.system import System
 from jaxsim.network.expression import TIME
 from jaxsim.network.inputs import is_traced
+from jaxsim.network.python_jumps import STEPPED, is_continuous
 from jaxsim.network.rates import Scope
 
 Labels = frozenset[Any]
-_STEPPED = frozenset({"floor", "ceil", "round", "sign"})
-# These compare their argument with something, yet have no jump.
-_CONTINUOUS = frozenset(
-    """elu celu selu leaky_relu hard_tanh softplus sparse_plus sparse_sigmoid logsumexp sinc hypot
-    _interp""".split()  # noqa: SIM905
-)
 
 
 class Flow(NamedTuple):
@@ -64,7 +59,7 @@ def _follow(closed: Jaxpr, operands: Sequence[Flow]) -> list[Flow]:
 
 def _through(equation: Equation, operands: list[Flow]) -> list[Flow]:
     name, flow, count = equation.primitive.name, joined(operands), len(equation.outvars)
-    if name.startswith("custom_") or equation.params.get("name") in _CONTINUOUS:
+    if is_continuous(equation):
         return [flow] * count
     if (body := called_jaxpr(equation)) is not None:
         return _follow(body, operands)
@@ -77,7 +72,7 @@ def _through(equation: Equation, operands: list[Flow]) -> list[Flow]:
     if name == "rem":
         return [broken._replace(smooth=flow.smooth)]
     return [
-        flow if jnp.issubdtype(var.aval.dtype, np.floating) and name not in _STEPPED else broken
+        flow if jnp.issubdtype(var.aval.dtype, np.floating) and name not in STEPPED else broken
         for var in equation.outvars
     ]
 

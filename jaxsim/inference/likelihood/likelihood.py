@@ -27,6 +27,7 @@ from jaxsim.network.arguments import check_network, given_options
 from jaxsim.network.functions import Value
 from jaxsim.network.inputs import as_floats
 from jaxsim.network.overrides import named
+from jaxsim.network.stamps import stamped
 
 ROUTES: dict[str, type[Route]] = {
     "master": Master,
@@ -117,7 +118,7 @@ class Likelihood:
         self.tables, self.is_random = as_tables(data), ROUTES[via].is_random
         params = named(params, "params")
         network = with_noise_levels(check_network(net), self.tables, (*free, *params))
-        self.network = network.with_values(params)
+        self.network = stamped(network.with_values(params), again=False)
         if isinstance(self.initial, Mapping):
             self.network, self.initial = self.network.replace(initial=self.initial), None
         self.slots = slots_of(self.network, free)
@@ -183,7 +184,8 @@ class Likelihood:
                 return part
             if point is None:
                 return part.with_fields(bounds=part.finder.as_given())
-            return part.with_fields(bounds=part.finder.first(point, for_model))
+            bounds = part.finder.first(point, for_model)
+            return part if bounds == part.experiment.bounds else part.with_fields(bounds=bounds)
 
         with self._naming_other_routes():
             self.parts = list(map(bounded, self.parts))
