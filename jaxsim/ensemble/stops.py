@@ -136,7 +136,9 @@ def make_stop(system: System, method: Method, chain: Chain, state: State) -> Sta
     kinetics = Kinetics(system, setting._replace(steady=steady))
     if system.windowed:
         conditions = watched(system, state.events)
-        window, possible = next_window(kinetics, position, method.window_slack, conditions, horizon)
+        window, possible = next_window(
+            kinetics, position, method.window_slack, conditions, horizon, method.adapts
+        )
         kinetics = Kinetics(system, kinetics.setting._replace(window=window))
         horizon = window.span.high
         position = failing(position, ~possible, Status.BAD_PROPENSITY)

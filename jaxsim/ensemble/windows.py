@@ -10,14 +10,15 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from jaxsim.lockstep import Scalar, loop, select
+from jaxsim.lockstep import Scalar, for_range, loop, select, when
 from jaxsim.methods.kinetics import Kinetics, is_valid
-from jaxsim.methods.system import Position, Setting, System, Window
+from jaxsim.methods.system import NUMBERS, Position, Setting, System, Window
 from jaxsim.network.expression import Expression
 from jaxsim.network.intervals import Interval, enclose
 
 Watched = Sequence[tuple[Expression, Scalar]]  # conditions, each with its truth at the last stop
 _LENIENCE = 4.0  # how much looser bounds may grow before a window is cut short
+_GOLDEN = (3 - 5**0.5) / 2
 
 
 def blank_window(system: System) -> Window | None:
@@ -40,6 +41,25 @@ def _are_tight(
         return tight & ((rate.high - rate.low) * left <= lenience * allowed)
 
     return kinetics.for_each(system.counts(position), None, check, np.True_, only_varying=True)
+
+
+def _are_straight(kinetics: Kinetics, now: Scalar, end: Scalar) -> Scalar:
+    """Whether a leap can tell each rate from two points. A weak wave is tight over many periods."""
+
+    def check(j: Scalar, rate: Interval, straight: Scalar) -> Scalar:
+        def sampled(k: Scalar, carry: tuple[Scalar, ...]) -> tuple[Scalar, ...]:
+            """Just inside the ends, and then at two points that divide no period."""
+            share = jnp.where(k < 2, 1e-6 + k * (1 - 2e-6), (k - 1) * _GOLDEN)
+            found, (first, last, bend) = kinetics.propensity(j, now + share * (end - now)), carry
+            first, last = jnp.where(k == 0, found, first), jnp.where(k <= 1, found, last)
+            off = jnp.abs(first + share * (last - first) - found)
+            return first, last, jnp.where((k > 1) & (off > bend), off, bend)
+
+        bend = for_range(0, 4, sampled, (np.float64(0),) * 3)[2]
+        allowed = 0.01 / (end - now) + 1e-3 * rate.high + 0.1 * (rate.high - rate.low)
+        return straight & ~(bend > allowed)
+
+    return kinetics.for_each(NUMBERS, None, check, np.True_, only_varying=True)
 
 
 def _may_change(
@@ -84,6 +104,7 @@ def next_window(
     slack: tuple[float, float],
     watched: Watched,
     cap: Scalar,
+    leaps_across: bool,
 ) -> tuple[Window, Scalar]:
     """A window from now to `cap` at most, and whether the propensities are possible at its end."""
     system, now = kinetics.system, position.now
@@ -105,6 +126,8 @@ def next_window(
             only_varying=True,
         )
         fits = _are_tight(trial, position, slack, 1.0) & possible
+        if leaps_across and system.varying:
+            fits = when(fits, lambda _: _are_straight(trial, now, end), fits)
         fits &= ~_may_change(system, position, trial.setting, watched, now)
         return window, 0.5 * (end - now), fits | window.shortest, jnp.asarray(possible)
 

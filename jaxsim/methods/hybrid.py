@@ -32,7 +32,7 @@ class Hybrid(Leaping):
     """
 
     continuous: Sequence[str] | None = None
-    fractional = True
+    fractional = adapts = True
     scarce_below = 1000.0
 
     def __post_init__(self) -> None:

@@ -28,6 +28,11 @@ class Method(abc.ABC):
     # figure plus the second times the firings that are sure to be expected.
     window_slack: ClassVar[tuple[float, float]]
 
+    @property
+    def adapts(self) -> bool:
+        """Whether it chooses its own steps, which may then be as long as a window."""
+        return False
+
     def is_tabled(self, structure: Structure) -> bool:
         return True
 

@@ -36,6 +36,10 @@ class TauLeap(Leaping):
         if self.dt is not None:
             set_positive(self, "dt")
 
+    @property
+    def adapts(self) -> bool:
+        return self.dt is None
+
     def scratch(self, system: System) -> Scratch:
         return super().scratch(system) | step_size_scratch(system)
 

@@ -48,6 +48,8 @@ def banded(
     ax: Any, x: Any, curves: Any, name: str, swept: Sequence[tuple[str, Any]], **style: Any
 ) -> Any:
     """`curves` is a mean and its band's two edges, at each point of `swept`. Returns the colour."""
+    order = np.argsort(x, kind="stable")
+    x, curves = np.asarray(x)[order], curves[..., order]
     for place, settings in grid_points(swept):
         mean, *band = curves[:, *place]
         marker = "o" if len(x) < 12 else None
@@ -67,7 +69,8 @@ def course(result: Any, names: Sequence[str], ax: Any) -> Any:
         for path in () if result.sweep else result.examples(name):
             ax.plot(x, path, color=colour, alpha=0.45, linewidth=0.5, drawstyle="steps-post")
     amount = f"amount at t = {times[-1]:g}" if result.sweep else "amount"
-    return finish(ax, along, amount, f"mean, {bands[0][2]}" if bands else "")
+    has_band = any(not np.array_equal(low, high) for low, high, _ in bands)
+    return finish(ax, along, amount, f"mean, {bands[0][2]}" if has_band else "")
 
 
 def histogram(result: Any, names: Sequence[str], time: float | None, ax: Any) -> Any:

@@ -137,6 +137,8 @@ def _with_errors(result: Outcome, curves: dict[str, Any], quantity: str, ax: Any
         for place, settings in plots.grid_points(others):
             at = [plots.literal(name)] if x is None else np.asarray(x)
             y, error = (np.atleast_1d(np.asarray(own)[place]) for own in (values, errors))
+            if x is not None:
+                at, y, error = (np.asarray(own)[np.argsort(x)] for own in (at, y, error))
             colour = plots.line(ax, at, y, ", ".join([name, *settings]), marker=marker)
             ax.errorbar(at, y, 2 * error, fmt="none", ecolor=colour)
     if any((np.asarray(values) > 0).any() for values, _ in curves.values()):

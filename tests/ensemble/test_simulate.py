@@ -195,3 +195,9 @@ def test_rate_equations_through_simulate():
         lambda x: js.simulate(BIRTH_DEATH, [1.0], method=js.ODE(), initial={"X": x})["X"].sum()
     )
     assert slope(5.0) == pytest.approx(np.exp(-1), rel=1e-6)
+
+
+def test_a_sweep_is_drawn_in_order():
+    run = js.simulate(js.models.birth_death(), 1.0, method=js.ODE(), sweep={"k": [3.0, 1.0, 2.0]})
+    x, y = run.plot().lines[0].get_data()
+    assert list(x) == [1, 2, 3] and (np.diff(y) > 0).all()

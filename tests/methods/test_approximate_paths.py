@@ -170,3 +170,10 @@ def test_leaps_follow_an_extreme_that_no_rate_reads():
         for method in (js.TauLeap(), None)
     )
     assert leaping == pytest.approx(exact, js.TauLeap().epsilon)
+
+
+@pytest.mark.parametrize("method", [js.TauLeap(), js.Hybrid()])
+def test_leaps_do_not_span_the_periods_of_a_weak_wave(method):
+    net = js.Network("0 -> X @ 1e5*(1 + 0.04*cos(2*pi*t))", initial={"X": 1e7})
+    run = js.simulate(net, np.arange(1.0, 11), n=100, seed=0, method=method)
+    assert run.mean("X")[-1] - 1e7 == pytest.approx(1e6, 0.1 * 0.04)
