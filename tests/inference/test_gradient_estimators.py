@@ -306,6 +306,9 @@ def test_the_pathwise_slope_of_the_chance_of_extinction():
         ("0 -> X @ 1000*(1 - p)\nX -> 0 @ 1", 0.999, 2, -1000 * (1 - np.exp(-2))),
         ("0 -> X @ 10*exp(-40000*(1/p - 1/310))", 310, 1, 10 * 40000 / 310**2),
         ("0 -> X @ 10*(t > p)\nX -> 0 @ 1", 1000, 1002, -10 * np.exp(-2)),
+        ("0 -> X @ 100*(t > p and t < 3610)", 3600, 7200, -100),
+        ("0 -> X @ 100/(1 + exp(p - t))", 2000, 2002, -100 / (1 + np.exp(-2))),
+        ("0 -> X @ 0.01\nX -> 0 @ p", 0, 3600, -0.01 * 3600**2 / 2),
     ],
 )
 def test_coupled_steps_shrink_where_a_parameter_acts_steeply(line, value, end, slope):
@@ -324,3 +327,10 @@ def test_a_threshold_on_a_random_time_is_for_finite_differences():
     assert abs(found["p"] - 2 * np.exp(-2)) < SIGMAS * found.standard_error("p")
     with pytest.raises(js.ModelError, match=r"f compares path\['T'\]"):
         jax.grad(lambda p: js.expect(net, lambda path: path["T"][0] < p, [20.0], n=9, seed=0))(1.0)
+
+
+@pytest.mark.parametrize("dt", [0.01, 1.0])
+def test_what_is_made_of_a_spent_substrate_has_no_slope(dt):
+    net = js.Network("S -> P ; V", {"V": 100}, {"S": 10_000})
+    found = js.sensitivity(net, "P", [150.0], n=200, seed=0, method=js.Langevin(dt))
+    assert abs(found["V"]) < 1e-6

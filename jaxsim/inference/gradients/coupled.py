@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxsim.ensemble.readout import Column
-from jaxsim.errors import ModelError
+from jaxsim.errors import ModelError, SimulationError
 from jaxsim.inference.gradients.embedding import Borrowed, is_python
 from jaxsim.inference.gradients.parameters import Arrays, Parameter, first_slopes
 from jaxsim.inference.gradients.reach import reach
@@ -172,9 +172,9 @@ def _steps(
         return step * size
     # Bias goes as the step squared and variance as its inverse, so this keeps their ratio.
     relative = 0.05 * runner.launcher.n**-0.2
-    if parameter.buffer != "values":
+    if parameter.buffer == "trees":
         return relative * size
-    return relative * reach(runner.system, network, inputs, parameter, direction, size)
+    return relative * reach(network, inputs, parameter, direction, size)
 
 
 def differences(
@@ -205,7 +205,13 @@ def differences(
         below = xp.where((own >= 0) & (own < step), 0.0, step)
         direction = along if parameter.buffer == "values" else places == parameter.start + entry
         pair = (inputs | {parameter.buffer: numbers + by * direction} for by in (-below, step))
-        paths, sound, *_ = runner.sample(_Paired(), observer, _doubled_inputs(system, *pair))
+        try:
+            paths, sound, *_ = runner.sample(_Paired(), observer, _doubled_inputs(system, *pair))
+        except SimulationError as error:
+            raise SimulationError(
+                f"The model failed a step away in {parameter.name!r}. If that left its range, give "
+                f"a shorter step=. With ' marking the second copy: {error}"
+            ) from None
         low, high = ({c.name: paths[c.name + mark] for c in columns} for mark in ("", _MARK))
         gap = array_module(sound, step).where(sound, (step + below)[..., 0], np.nan)
         return reduce(entry, low, high, gap)

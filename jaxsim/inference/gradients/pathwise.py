@@ -174,7 +174,7 @@ class Pathwise(Tracker):
         for step, extent in zip(structure.reactions, extents, strict=True):
             sizes = [(name, bursts(mean)) for name, mean in step.bursts if bursts]
             for name, by in (*step.change().items(), *sizes):
-                if name in self._species:
+                if name in self._species and extent is not None:
                     place = structure.species_index[name]
                     moved[place] = moved[place] + by * extent
         return tuple(moved)
@@ -201,10 +201,31 @@ class Pathwise(Tracker):
             burst = functools.partial(self._burst, chain, setting, j, point, new)
             tracked = tracked._replace(score=when(firings[j] > 0.5, burst, tracked.score))
         _remember(system)
-        gone = [(PLENTIFUL[i] == 0) & (new[i] == 0) for i in range(len(self._species))]
-        return tracked._replace(
-            slopes=tuple(map(jnp.where, gone, [0.0] * len(gone), tracked.slopes))
-        )
+        return tracked._replace(slopes=self._used_up(tracked.slopes, old, new, firings))
+
+    def _used_up(
+        self, slopes: Any, old: Any, new: Any, firings: list[Scalar]
+    ) -> tuple[Vector, ...]:
+        """A species that ran out has no slope: it goes through the reactions that took the last."""
+        steps, counters = self.system.structure.reactions, new[len(self._species) :]
+        # Earlier firings decide if it was lost in rounding, between two steps.
+        firings = [
+            own + 1e-12 * (so_far - COUNTER_START)
+            for own, so_far in zip(firings, counters, strict=True)
+        ]
+        for i, name in enumerate(self._species):
+            losses = [-min(step.change().get(name, 0.0), 0.0) for step in steps]
+            if not any(losses):
+                continue
+            lost = sum(by * times for by, times in zip(losses, firings, strict=True) if by)
+            is_gone = new[i] <= 1e-12 * old[i]
+            each = jnp.where(is_gone & (lost > 0), 1 / lost, 0.0) * slopes[i]
+            extents = [
+                times * each if by else None for by, times in zip(losses, firings, strict=True)
+            ]
+            slopes = self._moved(slopes, extents)
+            slopes = (*slopes[:i], jnp.where(is_gone, 0.0, slopes[i]), *slopes[i + 1 :])
+        return slopes
 
     def _heun(
         self,
