@@ -325,3 +325,33 @@ def test_a_very_sharp_value_leaves_the_others_their_errors():
     course = js.TimeCourse({"t": 2020 + since, "X": y}, "t", "X", js.Normal("sd"), t0=2020)
     found = js.fit(net, course, ["T", "sd"], "ode")
     assert found.standard_errors["sd"] == pytest.approx(found.params["sd"] / np.sqrt(40), 1e-3)
+
+
+@pytest.mark.parametrize("limits", [(-1e6, 1e6), (-np.inf, np.inf)])
+def test_a_tiny_start_of_the_wrong_sign(limits):
+    net = js.Network("0 -> X @ k", {"k": 1e5, "b": 1e-6}, observables={"Y": "X + b"})
+    course = js.TimeCourse({"t": [1, 2, 3], "Y": [-2e5, -1e5, 0]}, "t", "Y", js.Normal(1e4))
+    found = js.fit(net, course, ["k", "b"], "ode", limits={"b": limits})
+    assert found.params == pytest.approx({"k": 1e5, "b": -3e5}, 1e-3)
+
+
+@pytest.mark.slow
+def test_a_ridge_is_followed_to_its_end():
+    net = js.Network("S -> P ; V*S/(K + S)", {"V": 8e-9, "K": 2e-6}, {"S": 1e-5})
+    run = js.simulate(net, np.linspace(60, 3000, 25), method=js.ODE())
+    course = js.TimeCourse({"t": run.times, "S": run["S"][0]}, "t", "S", js.Normal(1e-7))
+    assert js.fit(net, course, {"V": 1, "K": 1e-3}, "ode").params == pytest.approx(
+        net.params, 1e-3, 0
+    )
+
+
+@pytest.mark.slow
+def test_particles_find_a_maximum_on_a_limit():
+    t = np.repeat([0.5, 1.5, 3.0], 10)
+    x = np.random.default_rng(0).poisson(5 * t)
+    cells = js.Snapshots({"t": t, "X": x}, "t", "X")
+    net = js.models.birth_death(k=5.0)
+    found = js.fit(net, cells, ["k", "gamma"], "particles", limits={"gamma": (1, 10)})
+    exposure = -np.expm1(-t).sum()
+    assert found.params["k"] == pytest.approx(x.sum() / exposure, abs=x.sum() ** 0.5 / exposure / 2)
+    assert np.isnan(found.standard_errors["gamma"])

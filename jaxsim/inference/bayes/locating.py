@@ -5,6 +5,7 @@ support: their importance weights are raised to a power that leaves a quarter of
 """
 
 import dataclasses
+import itertools
 from typing import NamedTuple
 
 import numpy as np
@@ -12,12 +13,12 @@ import numpy as np
 from jaxsim.errors import SimulationError
 from jaxsim.inference.bayes.cloud import Cloud, normalised
 from jaxsim.inference.bayes.model import BayesModel
-from jaxsim.inference.bayes.peaks import is_beyond_valleys, summits
+from jaxsim.inference.bayes.peaks import is_beyond_valleys, loneliest, summits, swapped
 from jaxsim.inference.likelihood.failures import explain_failure
 
 _WIDTH, _MOST_ROUNDS, _MOST_TRIES, _PATIENCE = 0.45, 60, 8, 3
 _AS_GOOD = 8.0  # in the log of a mode's mass
-_EARLY_ROUNDS = 3
+_EARLY_ROUNDS, _MOST_MODES = 3, 8
 
 
 def _softened(log_weights: np.ndarray, effective: float) -> tuple[np.ndarray, float]:
@@ -107,11 +108,18 @@ def _climbed_apart(
 def moved_to_posterior(model: BayesModel, cloud: Cloud) -> Cloud:
     """A cloud drifts to one of several modes by chance, so the others get climbs of their own."""
     climbs, scale = [first := _climbed(model, cloud)], np.sqrt(cloud.covariance.diagonal())
-    for start in summits(model, first.peak, first.level, *first.early):
-        peaks = np.array([climb.peak for climb in climbs])
-        if is_beyond_valleys(model, start, peaks):
-            other = _climbed_apart(model, start, first.peak, scale)
-            climbs += [other] if is_beyond_valleys(model, other.peak, peaks) else []
+    least = first.level - _AS_GOOD * len(scale)
+    for climb in itertools.islice(climbs, _MOST_MODES):  # which grows meanwhile
+        lonely = [loneliest(first.peak, *first.early)] if climb is first else []
+        starts = np.vstack([swapped(model, climb.peak), *lonely])
+        for start in summits(model, starts, first.level, scale):
+            peaks = np.array([own.peak for own in climbs])
+            if is_beyond_valleys(model, start, peaks):
+                other = _climbed_apart(
+                    model, start, peaks[np.argmin(abs((peaks - start) / scale).max(1))], scale
+                )
+                if other.level >= least and is_beyond_valleys(model, other.peak, peaks):
+                    climbs.append(other)
     if len(climbs) > 1 and not first.has_arrived:  # it may lie across both
         climbs[0] = _climbed_apart(model, first.peak, climbs[1].peak, scale)
     least = max(climb.log_mass for climb in climbs) - _AS_GOOD

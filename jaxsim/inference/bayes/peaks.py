@@ -6,7 +6,8 @@ import numpy as np
 
 from jaxsim.inference.bayes.model import BayesModel
 
-_STARTS = 6
+_STARTS = 3  # for each corner of a simplex
+_MOST_DOUBLE_SWAPS = 400
 _EVALUATIONS = 40  # of one ascent, for each corner of its simplex
 _HOPELESS = 10.0  # below the level, in each dimension: no breadth makes up for that
 _DEPTH = 3.0  # of a valley, in the log-density
@@ -19,39 +20,42 @@ def is_beyond_valleys(model: BayesModel, point: np.ndarray, peaks: np.ndarray) -
     return bool((middles < np.minimum(own, ends) - _DEPTH).all())
 
 
-def _loneliest(points: np.ndarray, logs: np.ndarray) -> np.ndarray:
+def loneliest(peak: np.ndarray, points: np.ndarray, logs: np.ndarray) -> np.ndarray:
     """Those that lie farthest from any better one, which are likely to be in other basins."""
     from scipy.spatial.distance import cdist
 
-    points = points[np.argsort(-logs)]
+    best = np.argsort(-logs)[: min(np.isfinite(logs).sum(), len(logs) // 2)]
+    points = np.vstack([peak, points[best]])
     scaled = points / (points.std(0) + 1e-300)
     gaps = np.where(np.tri(len(points), k=-1), cdist(scaled, scaled), np.inf).min(1)
-    return points[np.argsort(-gaps)[1 : _STARTS + 1]]
+    return points[np.argsort(-gaps)[1 : 1 + _STARTS * (len(peak) + 1)]]
 
 
-def _best_swap(model: BayesModel, peak: np.ndarray) -> np.ndarray:
-    """No point, or the best one in which two coordinates have changed places."""
+def swapped(model: BayesModel, peak: np.ndarray) -> np.ndarray:
+    """The best points in which a pair of coordinates, or two pairs, have changed places."""
     pairs = list(itertools.combinations(range(len(peak)), 2))
-    swaps = np.tile(peak, (len(pairs), 1))
-    for swap, (i, j) in zip(swaps, pairs, strict=True):
-        swap[[i, j]] = peak[[j, i]]
-    logs = model.log_posterior(swaps)
-    return swaps[np.argsort(-logs)[: int((logs > -np.inf).any())]]
+    twice = [a + b for a, b in itertools.combinations(pairs, 2) if len({*a, *b}) == 4]
+    found = np.zeros((0, len(peak)))
+    for swaps, most in ((pairs, len(peak)), (twice[:_MOST_DOUBLE_SWAPS], 2)):
+        points = np.tile(peak, (len(swaps), 1))
+        for point, places in zip(points, swaps, strict=True):
+            point[list(places)] = peak[np.reshape(places, (-1, 2))[:, ::-1].ravel()]
+        logs = model.log_posterior(points) if swaps else np.zeros(0)
+        found = np.vstack([found, points[np.argsort(-logs)[: min(np.isfinite(logs).sum(), most)]]])
+    return found
 
 
 def summits(
-    model: BayesModel, peak: np.ndarray, level: float, points: np.ndarray, logs: np.ndarray
+    model: BayesModel, starts: np.ndarray, level: float, scale: np.ndarray
 ) -> list[np.ndarray]:
-    """Where ascents end that start far from `peak`, best first. Each stops at its `level`."""
+    """Where ascents from these points end, best first. Each stops at `level`."""
     from scipy.optimize import minimize
 
     def stop_at_level(intermediate_result: object) -> None:
         if -intermediate_result.fun >= level:  # type: ignore[attr-defined]
             raise StopIteration
 
-    is_good = (logs >= np.median(logs)) & (logs > -np.inf)
-    points, logs = np.vstack([peak, points[is_good]]), np.append(np.inf, logs[is_good])
-    corners = np.vstack([np.zeros(len(peak)), np.diag(points.std(0) / 4)])
+    corners = np.vstack([np.zeros(len(scale)), np.diag(scale / 4)])
     limits = {"maxfev": _EVALUATIONS * len(corners), "xatol": np.inf, "fatol": 0.1}
     ascents = [
         minimize(
@@ -61,8 +65,8 @@ def summits(
             callback=stop_at_level,
             options={"initial_simplex": start + corners, **limits},
         )
-        for start in np.vstack([_best_swap(model, peak), _loneliest(points, logs)])
+        for start in starts
     ]
     ascents.sort(key=lambda ascent: ascent.fun)
-    least = level - _HOPELESS * len(peak)
+    least = level - _HOPELESS * len(scale)
     return [ascent.x for ascent in ascents if -ascent.fun > least or not ascent.success]

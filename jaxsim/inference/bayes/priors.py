@@ -121,9 +121,10 @@ class Priors(NamedTuple):
         ends = []
         for name, law in priors.items():
             try:
-                law.log_prob(_quantiles(law, np.float64(0.5)))
-                ends.append([float(_quantiles(law, np.float64(share))) for share in (0, 1)])
-            except (AttributeError, ImportError, NotImplementedError, TypeError):
+                low, median, high = np.reshape(_quantiles(law, np.array([0, 0.5, 1])), 3)
+                law.log_prob(median)
+                ends.append([float(low), float(high)])
+            except (AttributeError, ImportError, NotImplementedError, TypeError, ValueError):
                 raise ModelError(
                     f"The prior of {name!r} is {repr(law)[:60]}. Use js.Uniform(low, high), "
                     "js.LogUniform(low, high), or a NumPyro distribution that has icdf or cdf."

@@ -65,19 +65,21 @@ class Coordinates:
         start, extras = likelihood.start, likelihood.network.extras
         places = {name: slice(first, end) for name, first, end in likelihood.slots}
         ends, is_weight = np.tile([[-np.inf], [np.inf]], len(start)), np.zeros(len(start), bool)
+        is_signed, positive = is_weight.copy(), _never_negative(likelihood.network)
         for name, own in named(limits, "limits").items():
             if name not in places:
                 raise ModelError(
                     f"limits= names {name!r}, which is not free. {suggest(name, places)}"
                 )
             ends[:, places[name]] = np.array(_limits_of(name, own))[:, None]
+            is_signed[places[name]] = next(iter(own)) is not None and name not in positive
         for name in places.keys() & extras.keys():
             is_weight[places[name]] = not isinstance(extras[name], Input)
-        for name in places.keys() & _never_negative(likelihood.network):
+        for name in places.keys() & positive:
             low, high = ends[:, places[name]]
             low[np.isinf(low) & (high > 0) & (start[places[name]] == 0)] = 0.0
         start = np.clip(start, *ends)
-        is_log = (start > 0) & ((ends[0] >= 0) | np.isinf(ends[0]) & ~is_weight)
+        is_log = (start > 0) & ((ends[0] >= 0) | np.isinf(ends[0]) & ~(is_weight | is_signed))
         span = np.where(np.isfinite(ends).all(0), (ends[1] - ends[0]) / 10, 1.0)
         units = np.where((start != 0) & ~is_weight, np.abs(start), span)
         return cls(is_log, units, ends, ~is_log & ~is_weight)

@@ -1,6 +1,7 @@
 """From starting points to the best maximum of a likelihood that has a gradient."""
 
 import warnings
+from collections.abc import Iterator
 from typing import Any
 
 import jax
@@ -17,7 +18,7 @@ from jaxsim.inference.likelihood.workload import CHEAP
 from jaxsim.network.functions import Value
 
 _FLOOR = 1e-10  # of a row's probability, while the search is still far off
-_DECADES = 12
+_DECADES, _MOST_PLATEAUS = 15, 4
 _OUT_OF_WORK = (
     "The search stopped on its way to ever faster rates, which gained little or passed max_work=. "
     "The data may fix only their ratio, such as a burst size. Fix one of them, or give it limits=."
@@ -40,7 +41,9 @@ class GradientSearch:
         floored, bare = found.best, self._without_floor(found.best)
         if self._may_be_local(found, bare):
             other = self._descend(Descent(self._best_scattered(points[0], key)))
-            found = other if other.best.loss < found.best.loss - CONVERGED else found
+            found = (
+                self._off_plateau(other) if other.best.loss < found.best.loss - CONVERGED else found
+            )
         found = self._within_bounds(found)
         if found.best is not floored:
             floored, bare = found.best, self._without_floor(found.best)
@@ -83,19 +86,36 @@ class GradientSearch:
 
     def _off_plateau(self, found: Descent) -> Descent:
         """A rate that is far too fast for the data shows no slope, so each is tried by decades."""
-        if found.hessian is None or found.is_out_of_work:
-            return found
-        lost = [i for group in uncertainty.errors(found.hessian).groups for i in group]
-        tried = (self._by_decades(found.best, i, factor) for i in lost for factor in (0.1, 10.0))
-        best = best_of([found.best, *tried])
-        return self._descend(Descent(best)) if best.loss < found.best.loss - 1 else found
+        for _ in range(_MOST_PLATEAUS):
+            if found.hessian is None or found.is_out_of_work:
+                break
+            best = best_of(
+                [found.best, *(self._by_decades(found.best, *ray) for ray in self._rays(found))]
+            )
+            if not best.loss < found.best.loss - 1:
+                break
+            found = self._descend(Descent(best))
+        return found
 
-    def _by_decades(self, start: Trial, index: int, factor: float) -> Trial:
-        loss, best, values = self.loss, start, self.decode(start.point)
-        most_work = max(CHEAP, loss.work(start.point))
-        for _ in range(_DECADES):
-            values[index] *= factor
-            if loss.work(point := loss.coordinates.encode(values)) > most_work:
+    def _rays(self, found: Descent) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Values, and factors for them: of each that is lost, and along each ridge."""
+        assert found.hessian is not None
+        coordinates, values = self.loss.coordinates, self.decode(found.best.point)
+        groups = uncertainty.errors(found.hessian).groups
+        for i in (i for group in groups for i in group):
+            is_own = np.arange(len(values)) == i
+            size = values[i] if coordinates.is_log[i] else max(abs(values[i]), coordinates.units[i])
+            for sign in (1,) if coordinates.is_log[i] else (1, -1):
+                first = np.where(is_own, sign * size, values)
+                yield from ((first, factor**is_own) for factor in (0.1, 10.0))
+        for axis in found.hessian.axes.T[: sum(len(group) > 1 for group in groups)]:
+            powers = axis * coordinates.is_log / abs(axis).max()
+            yield from ((values, factor**powers) for factor in (0.1, 10.0))
+
+    def _by_decades(self, start: Trial, values: np.ndarray, factors: np.ndarray) -> Trial:
+        loss, best, most_work = self.loss, start, max(CHEAP, self.loss.work(start.point))
+        for decade in range(1, _DECADES + 1):
+            if loss.work(point := loss.coordinates.encode(values * factors**decade)) > most_work:
                 break
             if (trial := loss(point)).loss > best.loss + 1:
                 break

@@ -4,6 +4,7 @@ A cloud of points first drifts to the best of its own (the cross-entropy method)
 is fitted through the estimates about its centre, which averages their noise and gives the errors.
 """
 
+import functools
 import itertools
 from collections.abc import Iterator
 
@@ -73,7 +74,9 @@ def _quadratic(offsets: np.ndarray, losses: np.ndarray) -> tuple[np.ndarray, np.
 
 
 def _search_from(loss: Loss, start: np.ndarray, key: Value, rounds: int) -> Optimum:
-    probe, size = _Probe(loss, key), len(start)
+    from scipy.optimize import lsq_linear
+
+    probe, size, held = _Probe(loss, key), len(start), list[int]()
     centre, basis = _drifted(probe, start, rounds)
     points, losses = np.zeros((0, size)), np.zeros(0)
     curvature, calm = Hessian(np.zeros(size), np.eye(size)), 0
@@ -91,8 +94,10 @@ def _search_from(loss: Loss, start: np.ndarray, key: Value, rounds: int) -> Opti
         curvature = Hessian(*np.linalg.eigh(inverse.T @ hessian @ inverse))
         sizes, turn = np.linalg.eigh(hessian)
         sizes = np.maximum(sizes, 0.25)
-        step = -turn @ (slope @ turn / sizes)
-        moved = loss.coordinates.clip(centre + basis @ step / max(1, np.linalg.norm(step) / 2))
+        roots, room = np.sqrt(sizes), loss.coordinates.box - centre
+        top = lsq_linear((turn * roots).T @ inverse, -slope @ turn / roots, room, "bvls")
+        moved = centre + top.x / max(1, np.linalg.norm(inverse @ top.x) / 2)
+        moved, held = loss.coordinates.clip(moved), np.flatnonzero(top.active_mask).tolist()
         calm = calm + 1 if abs(slope @ inverse @ (moved - centre)) < _NEAR**2 else 0
         axes, widths, _ = np.linalg.svd(basis @ turn * (_RADIUS / np.sqrt(sizes)))
         centre, basis = moved, axes * np.minimum(widths, _WIDEST)
@@ -100,6 +105,7 @@ def _search_from(loss: Loss, start: np.ndarray, key: Value, rounds: int) -> Opti
             break
     estimates = -probe.losses(np.tile(centre, (20, 1)))
     total = np.logaddexp.reduce(estimates) - np.log(len(estimates))
+    curvature = functools.reduce(Hessian.without, held, curvature)
     return Optimum(centre, -float(total), errors(curvature), calm == 3, [])
 
 

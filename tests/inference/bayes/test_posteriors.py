@@ -196,3 +196,21 @@ def test_unequal_modes_are_weighed_by_their_mass():
     share = mass[grid > 50].sum() / mass.sum()
     error = np.sqrt(share * (1 - share) / found.ess[0])
     assert abs(np.mean(found["k"] > 50) - share) < SIGMAS * error
+
+
+@pytest.mark.slow
+def test_one_numpyro_prior():
+    law = pytest.importorskip("numpyro.distributions").LogNormal(3.0, 100.0)
+    assert_law(js.posterior(NET, CELLS, {"k": law}, seed=0), "k", GAMMA)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(3))
+def test_a_mirror_mode_that_takes_two_swaps(seed):
+    net = js.Network("A -> 0 @ a\nB -> 0 @ b", {"a": 1, "b": 1}, {"A": 1, "B": 1}, {"Y": "A + B"})
+    t = np.geomspace(0.05, 40, 30)
+    y = 70 * np.exp(-2 * t) + 30 * np.exp(-0.1 * t)
+    priors = dict.fromkeys("abAB", js.LogUniform(0.01, 100))
+    course = js.TimeCourse({"t": t, "Y": y}, "t", "Y", js.Normal(0.5))
+    found = js.posterior(net, course, priors, "ode", seed=seed)
+    assert abs(np.mean(found["a"] > found["b"]) - 0.5) < SIGMAS * 0.5 / np.sqrt(found.ess.min())
