@@ -102,12 +102,16 @@ class Scope:
     def truth(self, expression: Expression) -> Value:
         return as_truth(evaluate(expression, self.__getitem__, self.t))
 
+    def _unremembered(self, name: str) -> Value:
+        """A Python function may ask from inside a branch, whose values must not leave it."""
+        return self.fork()[name]
+
     def _params(self) -> _ByName:
-        return _ByName(self.structure.param_index, self.__getitem__, "parameter")
+        return _ByName(self.structure.param_index, self._unremembered, "parameter")
 
     def _species(self) -> _ByName:
         readable = dict.fromkeys((*self.structure.species, *self.structure.definitions))
-        return _ByName(readable, self.__getitem__, "species or observable")
+        return _ByName(readable, self._unremembered, "species or observable")
 
     def _from_arrays(self) -> Value:
         assert self.structure.function is not None

@@ -13,18 +13,32 @@ from jaxsim.network.expression import (
 )
 from jaxsim.network.structure import Structure
 
-_HUGE = Number(1e150)  # in place of 0 to a negative power
+_HUGE = Number(1e150)  # in place of infinity
 
 
 def _factors(node: Expression) -> tuple[Expression, ...]:
     return node.arguments if isinstance(node, Call) and node.function == "mul" else (node,)
 
 
+def _is_tame(structure: Structure, formula: Expression) -> bool:
+    """Whether it is finite for all counts."""
+
+    def is_safe(node: Call) -> bool:
+        if node.function in ("div", "pow"):
+            second = node.arguments[1]
+            return not structure.reads_counts(second) and not (
+                type(second) is Number and second.value < 0
+            )
+        return node.function in ("add", "mul", "neg") or not structure.reads_counts(node)
+
+    return all(is_safe(node) for node in structure.nodes([formula]) if type(node) is Call)
+
+
 def _as_power(structure: Structure, node: Expression) -> tuple[Expression, ...] | None:
     """X, K and n, if this is (K/X)^n and only X reads counts."""
     base, power = node.arguments if isinstance(node, Call) and node[0] == "pow" else (node, ONE)
     match base:
-        case Call("div", (half, x)) if structure.reads_counts(x):
+        case Call("div", (half, x)) if structure.reads_counts(x) and _is_tame(structure, x):
             return None if structure.reads_counts(half) else (x, half, power)
     return None
 
@@ -44,7 +58,8 @@ def _as_fraction(structure: Structure, node: Expression) -> tuple[Expression, Ex
     rest, factors = total(terms[:i] + terms[i + 1 :]), _factors(terms[i])
     x, half, power = arguments
     if not (type(power) is Number and power.value in (1, 2, 3, 4)):
-        x, half = (quotient(own, total([x, half])) for own in (x, half))  # against overflow
+        half = call("min", half, _HUGE)
+        x, half = [quotient(own, call("max", x, half)) for own in (x, half)]  # against overflow
     if power != ONE:
         x, half = (call("pow", own, power) for own in (x, half))
     if not (type(power) is Number and power.value > 0):

@@ -62,13 +62,30 @@ def _identity(function: Any) -> int:
     return hash(function) if isinstance(function, Hashable) else id(function)
 
 
-def _with_stamp(structure: Structure, stamp: bytes) -> Structure:
+def _with_stamp(structure: Structure, stamp: bytes | None) -> Structure:
+    """With None it has the user's functions again, if they can be hashed."""
+
     def marked(function: Any) -> Any:
         plain = function.function if isinstance(function, _Stamped) else function
-        return function and _Stamped(plain, stamp, _identity(plain))
+        if plain is None or stamp is None:
+            return plain if isinstance(plain, Hashable) else function
+        return _Stamped(plain, stamp, _identity(plain))
 
-    reactions = tuple(step._replace(function=marked(step.function)) for step in structure.reactions)
-    return dataclasses.replace(structure, reactions=reactions, function=marked(structure.function))
+    known = structure.memo.setdefault(_with_stamp, {})
+    if stamp not in known:
+        if len(known) >= _MOST_REMEMBERED:
+            known.clear()
+        steps = tuple(step._replace(function=marked(step.function)) for step in structure.reactions)
+        known[stamp] = dataclasses.replace(
+            structure, reactions=steps, function=marked(structure.function)
+        )
+    return known[stamp]
+
+
+def unstamped(network: Network) -> Network:
+    """As the user knows it."""
+    structure = network.structure
+    return network.restructured(_with_stamp(structure, None)) if structure.has_python else network
 
 
 def stamp_of(structure: Structure) -> bytes | None:
@@ -83,10 +100,8 @@ def stamped(network: Network, again: bool = True) -> Network:
 
     def python_laws(numbers: Any, t: Any) -> list[Any]:
         amounts, values, extras = numbers
-        scope, steps = (
-            Scope(structure, list(amounts), values, extras, t),
-            enumerate(structure.reactions),
-        )
+        scope = Scope(structure, list(amounts), values, extras, t)
+        steps = enumerate(structure.reactions)
         return [scope.flux(step, j) for j, step in steps if not (step.law or step.constant)]
 
     numbers = network.amounts, network.values, dict(network.extras)
@@ -94,11 +109,5 @@ def stamped(network: Network, again: bool = True) -> Network:
         stamp = _digest(jax.make_jaxpr(python_laws)(numbers, np.float64(0)))
     except Exception:  # the call's own params= may mend it, and else the solver will say why not
         return network
-    if stamp == stamp_of(structure):
-        return network
-    known = structure.memo.setdefault(stamped, {})
-    if stamp not in known and len(known) >= _MOST_REMEMBERED:
-        known.clear()
-    return network.restructured(
-        known.get(stamp) or known.setdefault(stamp, _with_stamp(structure, stamp))
-    )
+    is_same = stamp == stamp_of(structure)
+    return network if is_same else network.restructured(_with_stamp(structure, stamp))

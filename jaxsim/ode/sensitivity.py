@@ -107,6 +107,14 @@ def with_derivatives_of(general: Callable[[Any], Any], fast: Callable[[Any], Any
     return run
 
 
+def _marked(marks: Any, tangents: Any) -> np.ndarray:
+    """The places, among all the numbers that move, of those that are marked."""
+    if marks is None:
+        return np.zeros(0, int)
+    moving = jax.tree.map(lambda mark, tangent: None if tangent is None else mark, marks, tangents)
+    return np.flatnonzero(np.concatenate([*map(np.ravel, jax.tree.leaves(moving))]))
+
+
 def differentiable(
     solve: Callable[[Any], Any], sloped: Sloped, apart: Any = None, moved: Any = None
 ) -> Callable[[Any], Any]:
@@ -127,12 +135,7 @@ def differentiable(
         sizes = stop_gradient(jnp.where(jnp.isfinite(point) & (point != 0), jnp.abs(point), 1.0))
         directions = jax.vmap(unravel)(jnp.diag(sizes))
         outputs, slopes = sloped(inputs, directions)
-        marks = (
-            jax.tree.map(lambda x, t: None if t is None else x, apart, tangents) if moved else []
-        )
-        if (
-            rows := np.flatnonzero(np.hstack([False, *map(np.ravel, jax.tree.leaves(marks))])[1:])
-        ).size:
+        if (rows := _marked(apart, tangents)).size:
             own = sloped(moved(inputs), jax.tree.map(lambda x: x[rows], directions))[1]
             slopes = jax.tree.map(lambda every, some: every.at[rows].set(some), slopes, own)
         weights = ravel_pytree(tangents)[0] / sizes

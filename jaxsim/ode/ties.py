@@ -32,6 +32,11 @@ def untied(is_timing: np.ndarray, row: tuple[Start, Value]) -> tuple[Start, Valu
     """Each a different hair earlier, so still before a time saved with it; but not before t0."""
     (start, times), values = row, row[0].numbers.values
     unlike = is_timing * np.pi ** (is_timing.cumsum() / is_timing.sum())  # no multiples of another
-    hairs = _NUDGE * unlike * (abs(start.t0) + abs(times[-1]))
-    nudges = jax.lax.stop_gradient(jnp.where((values == 0) | (values == start.t0), hairs, -hairs))
+    first = jnp.min(times - start.t0, where=times > start.t0, initial=jnp.inf)
+    sizes = jnp.where(is_timing & (values != 0), abs(values), first)
+    sizes = jnp.nan_to_num(sizes, posinf=0.0)
+    hairs = _NUDGE * unlike * (sizes + abs(start.t0))
+    at_start = 0.0 if start.memory else hairs  # an event of an earlier run must not come again
+    nudges = jnp.where(values == start.t0, at_start, jnp.where(values == 0, hairs, -hairs))
+    nudges = jax.lax.stop_gradient(nudges)
     return start._replace(numbers=start.numbers._replace(values=values + nudges)), times

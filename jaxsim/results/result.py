@@ -16,6 +16,7 @@ from jaxsim.network import Network
 from jaxsim.network.description import counted
 from jaxsim.network.functions import Value, array_module
 from jaxsim.network.inputs import is_traced
+from jaxsim.network.stamps import unstamped
 from jaxsim.results import plots, storage
 
 if TYPE_CHECKING:
@@ -97,7 +98,8 @@ class Outcome(abc.ABC):
     @property
     def network(self) -> Network:
         """The model, with the call's `params` and `initial` in place."""
-        return self.origin.network
+        model = self.origin.network
+        return unstamped(model) if isinstance(model, Network) else model
 
     @property
     def sweep(self) -> dict[str, Value]:

@@ -263,7 +263,7 @@ def _check_mergeable(a: Statistics, b: Any) -> None:
             np.array_equal(x, y, equal_nan=True) for x, y in zip(ours[1], theirs[1], strict=True)
         ):
             raise ModelError(f"These statistics cannot merge: they differ in {what}.")
-    if len({stamp_of(own.network.structure) for own in (a, b)} - {None}) > 1:
+    if len({stamp_of(own.origin.network.structure) for own in (a, b)} - {None}) > 1:
         raise ModelError("These statistics cannot merge: their Python propensities differ.")
     ours, theirs = np.asarray(a.pieces)[:, None], np.asarray(b.pieces)
     overlap = (ours[..., 2] < theirs[:, 2:].sum(-1)) & (theirs[:, 2] < ours[..., 2:].sum(-1))

@@ -334,3 +334,19 @@ def test_what_is_made_of_a_spent_substrate_has_no_slope(dt):
     net = js.Network("S -> P ; V", {"V": 100}, {"S": 10_000})
     found = js.sensitivity(net, "P", [150.0], n=200, seed=0, method=js.Langevin(dt))
     assert abs(found["V"]) < 1e-6
+
+
+def test_coupled_slopes_in_an_input_beside_other_parameters():
+    net = js.Network("0 -> X @ a*b*u", {"a": 1, "b": 2, "u": js.Steps({0: 1.0, 2: 5.0})})
+    found = js.sensitivity(net, "X", [3.0], n=20_000, seed=0, wrt="u", estimator="coupled")
+    assert (abs(np.ravel(found["u"]) - [4, 2]) < SIGMAS * np.ravel(found.standard_error("u"))).all()
+
+
+@pytest.mark.parametrize(
+    ("line", "value", "end", "slope"),
+    [("0 <-> X @ p, 1", 0, 1000, 1), ("0 -> X @ 10*exp((p - 1)*X/10)\nX -> 0 @ 1", 1.0001, 10, 10)],
+)
+def test_coupled_steps_do_not_shrink_for_nothing(line, value, end, slope):
+    net = js.Network(line, {"p": value})
+    found = js.sensitivity(net, "X", [end], n=10_000, seed=0, estimator="coupled")
+    assert abs(found["p"] - slope) < SIGMAS * found.standard_error("p") < slope

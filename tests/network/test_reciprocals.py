@@ -57,3 +57,16 @@ def test_a_constant_of_0_leaves_a_slope(law):
 def test_a_negative_exponent_represses():
     net = js.Network("0 -> X ; 5/(1 + (3/X)^n)", {"n": -2})
     assert_allclose(net.propensities([[0], [3]]), [[5], [2.5]])
+
+
+@pytest.mark.parametrize(
+    ("law", "half", "rate"),
+    [
+        ("5/(1 + K/(X/Y))", 3, 5),
+        ("5/(1 + K/exp(X))", 3, 5),
+        ("5/(1 + (K/X)^1.5)", np.inf, 0),
+        ("5/(1 + (K/X)^2000)", 700, 5),
+    ],
+)
+def test_infinite_parts_keep_their_limits(law, half, rate):
+    assert network(law).replace({"K": half}).propensities([800, 0])[2] == pytest.approx(rate)

@@ -3,6 +3,7 @@
 import dataclasses
 import types
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -68,3 +69,16 @@ def test_an_unhashable_law_whose_pytree_comes_with_the_call():
     for law.gain in (1.0, 2.0):
         run = js.simulate(net, [1.0], method=js.ODE(), params={"w": {"a": 5.0}})
         assert run.mean("X") == pytest.approx(5 * law.gain)
+
+
+def test_a_result_has_the_users_own_network():
+    net = source(fresh())
+    assert js.simulate(net, 1.0, seed=0).network.structure == net.structure
+
+
+def test_a_law_may_read_a_parameter_inside_a_branch():
+    def law(x, p, t):
+        return jax.lax.cond(t < 1, lambda: 2 * p["k"], lambda: p["k"])
+
+    net = js.Network([js.Reaction("0 -> X", propensity=law)], {"k": 3})
+    assert js.simulate(net, [2.0], method=js.ODE()).mean("X") == pytest.approx(9)

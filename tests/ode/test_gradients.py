@@ -99,3 +99,14 @@ def test_a_gradient_in_what_a_law_closes_over_is_refused():
 
     with pytest.raises(js.ModelError, match="closes over"):
         jax.grad(amount)(1.0)
+
+
+def test_the_slope_in_an_early_dose_of_a_long_run_or_a_run_cut_there():
+    network = js.Network("X -> 0 @ 1000", {"T": 1e-3}, events=js.Event(at="T", set={"X": "X + 1"}))
+
+    def amount(time, is_cut):
+        own = {"method": js.ODE(), "params": {"T": time}}
+        start = js.simulate(network, [1e-3], **own).final if is_cut else None
+        return js.simulate(network, [2e-3, 1e9], initial=start, **own).mean("X")[0]
+
+    assert_allclose([jax.grad(amount)(1e-3, cut) for cut in (False, True)], 1000 / np.e, rtol=1e-6)

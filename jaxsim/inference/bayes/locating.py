@@ -115,9 +115,8 @@ def moved_to_posterior(model: BayesModel, cloud: Cloud) -> Cloud:
         for start in summits(model, starts, first.level, scale):
             peaks = np.array([own.peak for own in climbs])
             if is_beyond_valleys(model, start, peaks):
-                other = _climbed_apart(
-                    model, start, peaks[np.argmin(abs((peaks - start) / scale).max(1))], scale
-                )
+                nearest = peaks[np.argmin(abs((peaks - start) / scale).max(1))]
+                other = _climbed_apart(model, start, nearest, scale)
                 if other.level >= least and is_beyond_valleys(model, other.peak, peaks):
                     climbs.append(other)
     if len(climbs) > 1 and not first.has_arrived:  # it may lie across both

@@ -10,6 +10,7 @@ from jaxsim.network import Network
 from jaxsim.network.expression import Call, Expression, Symbol
 from jaxsim.network.functions import RANDOM, Value, array_module
 from jaxsim.network.rates import Scope
+from jaxsim.network.reaction import Step
 from jaxsim.network.structure import Structure
 from jaxsim.network.switches import switch_times
 
@@ -21,18 +22,20 @@ _MOMENTS = np.arange(1, 257) * (5**0.5 - 1) / 2 % 1  # shares of the run, which 
 
 @functools.lru_cache(maxsize=64)
 def _factors(structure: Structure) -> tuple[Expression, ...]:
-    """The largest parts of laws and assignments that read no count, such as 1 - efficacy."""
+    """The factors of rates, and of the counts that events set, which read no count."""
 
     def within(node: Expression) -> Iterator[Expression]:
         is_draw = any(type(x) is Call and x.function in RANDOM for x in structure.nodes([node]))
         if not (is_draw or structure.reads_counts(node)):
             yield node
-        elif type(node) is Call:
+        elif type(node) is Call and node.function in {"mul", "div", "where", *RANDOM}:
             yield from (part for argument in node.arguments for part in within(argument))
+        elif type(node) is Symbol and node.name in structure.definitions:
+            yield from within(structure.definitions[node.name])
 
     formulas = [formula for step in structure.reactions for formula in step.expressions()]
-    formulas += structure.definitions_behind(formulas).values()
-    formulas += [formula for event in structure.events for _, formula in event.set]
+    settings = (rule for event in structure.events for rule in event.set)
+    formulas += [formula for name, formula in settings if name in structure.species_index]
     return tuple(dict.fromkeys(part for formula in formulas for part in within(formula)))
 
 
@@ -58,13 +61,26 @@ def _unit(network: Network, inputs: Arrays, direction: Value, moving: set[str]) 
     counts = xp.moveaxis(xp.maximum(inputs["amounts"], 2.0)[..., None], -2, 0)
     values = inputs["values"][..., None] + direction[..., None] * np.append(0, _UNITS)
     t = inputs["span"][..., :1] + span * _MOMENTS[0]
-    scope, is_mild = Scope(structure, counts, xp.moveaxis(values, -2, 0), network.extras, t), True
-    for j, step in enumerate(structure.reactions):
+    scope = Scope(structure, counts, xp.moveaxis(values, -2, 0), network.extras, t)
+    written = {j: step for j, step in enumerate(structure.reactions) if step.law or step.constant}
+
+    @functools.cache
+    def firings(j: int) -> Value:
+        return scope.flux(written[j], j) * span * np.ones(len(_UNITS) + 1)
+
+    def used(step: Step) -> set[str]:
+        return {name for name, by in step.change().items() if by < 0}
+
+    is_mild = True
+    for j, step in written.items():
         if structure.names_read(*step.expressions()) & moving:
-            firings = scope.flux(step, j) * span * np.ones(len(_UNITS) + 1)
-            supplies = [scope[name] for name, by in step.change().items() if by < 0]
-            most = firings[..., :1] + (functools.reduce(xp.minimum, supplies) if supplies else 3.0)
-            is_mild = is_mild & ~(abs(firings[..., 1:] - firings[..., :1]) > most)
+            # Beside a few firings, it may do as much as those that take the same species away.
+            supplies = [scope[name] for name in sorted(used(step))]
+            most = functools.reduce(xp.minimum, supplies) if supplies else 3.0
+            species = used(step) or {*step.change(), *dict(step.bursts)}
+            rivals = (k for k, other in written.items() if k == j or used(other) & species)
+            most = most + sum(firings(k)[..., :1] for k in rivals)
+            is_mild = is_mild & ~(abs(firings(j)[..., 1:] - firings(j)[..., :1]) > most)
     return xp.where(is_mild, _UNITS, _UNITS[-1]).max(-1, keepdims=True)
 
 
@@ -88,22 +104,20 @@ def reach(
                 parameter.of(inputs) == 0, _unit(network, inputs, direction, moving), size
             )
     step = _PROBE * size
-    pairs: list[tuple[Value, dict]] = [
-        (inputs["values"], {}),
-        (inputs["values"] + step[..., :1] * direction, {}),
-    ]
-    t = start + (end - start) * _MOMENTS
-    if parameter.buffer != "values":  # each value of an input stands in for all of it
+    t, values = start + (end - start) * _MOMENTS, inputs["values"]
+    pairs: list[tuple[Value, dict]]
+    if parameter.buffer == "values":
+        pairs = [(values, {}), (values + step * direction, {})]
+    else:  # each value of an input stands in for all of it
         levels, t = parameter.of(inputs), (start + end) / 2
-        pairs = [(inputs["values"], {parameter.name: levels + by}) for by in (0.0, step)]
+        pairs = [(values, {parameter.name: levels + by}) for by in (0.0, step)]
     scopes = [[*_scopes(network, values, {**network.extras, **own}, t)] for values, own in pairs]
 
     def total(each: Value) -> Value:
         return xp.nansum(each, -1, keepdims=True) if parameter.buffer == "values" else each
 
     def distances() -> Iterator[Value]:
-        factors = *_factors(structure), *map(Symbol, sorted(moving))
-        for factor in (x for x in factors if structure.names_read(x) & moving):
+        for factor in (x for x in _factors(structure) if structure.names_read(x) & moving):
             for pair in zip(*scopes, strict=True):
                 here, there = (scope.number(factor) for scope in pair)
                 change = xp.where(here == 0, 0.0, abs(there - here))
