@@ -351,7 +351,9 @@ def test_particles_find_a_maximum_on_a_limit():
     x = np.random.default_rng(0).poisson(5 * t)
     cells = js.Snapshots({"t": t, "X": x}, "t", "X")
     net = js.models.birth_death(k=5.0)
-    found = js.fit(net, cells, ["k", "gamma"], "particles", limits={"gamma": (1, 10)})
+    found = js.fit(
+        net, cells, ["k", "gamma"], "particles", limits={"gamma": (1, 10)}, particles=2000
+    )
     exposure = -np.expm1(-t).sum()
     assert found.params["k"] == pytest.approx(x.sum() / exposure, abs=x.sum() ** 0.5 / exposure / 2)
     assert np.isnan(found.standard_errors["gamma"])
