@@ -20,6 +20,7 @@ from jaxsim.network.expression import (
     show,
     total,
 )
+from jaxsim.network.one_way import falls_with, never_exceeds
 from jaxsim.network.reaction import Step
 from jaxsim.network.remainders import is_remainder, taken_from_total
 from jaxsim.network.structure import Structure
@@ -127,7 +128,7 @@ class _Splitter:
     def _sum(self, node: Call, terms: tuple[Expression, ...], beside: frozenset) -> Parts:
         gains, losses = zip(*(self.parts(term, beside) for term in terms), strict=True)
         gain, loss = total(gains), total(losses)
-        if loss == ZERO:
+        if loss == ZERO or never_exceeds(self.structure, loss, gain):
             return node, ZERO
         ahead, behind = self.species(gain), self.species(loss)
         is_apart = not (ahead & self.involved or behind & beside)
@@ -136,7 +137,9 @@ class _Splitter:
             if self.keeps_remainders or needs_reactant or gain == ONE:
                 return node, ZERO
         if behind & self.products:
-            return gain, loss
+            is_one_way = self.makes and not beside & self.products
+            is_one_way = is_one_way and falls_with(self.structure, loss, self.products)
+            return (node, ZERO) if is_one_way else (gain, loss)
         is_alike = behind & self.paired and {*names_in(gain)} == {*names_in(loss)}
         if is_alike or (not behind and ahead & beside):
             return total([gain, negative(loss)]), ZERO  # counts pairs, as A*(A - 1) or A^2 - A does
