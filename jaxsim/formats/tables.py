@@ -30,6 +30,9 @@ if TYPE_CHECKING:
 
 _DELIMITERS = ",;\t| "
 _MOST_TITLE_ROWS = 200
+_SUMMARIES = frozenset(
+    {"total", "sum", "mean", "average", "median", "sd", "stdev", "sem", "min", "max"}
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -118,7 +121,13 @@ class Table:
                     f"{self.source}: no row that where= keeps has {choice!r} in the column "
                     f"{column!r}. {suggest(choice, known)}"
                 )
-        kept = self.subset(np.isin(labels, spelled))
+        is_kept = np.isin(labels, spelled)
+        # "None" or "-" names a condition here, which the other ways to spell a gap do not.
+        gaps = [tidy(str(own)) for own, label in zip(choices, spelled, strict=True) if not label]
+        if gaps and all(isinstance(choice, str) and choice.strip() for choice in choices):
+            is_named = np.isin([tidy(str(cell)) for cell in self.cells[column]], gaps)
+            is_kept &= (labels != "") | is_named | ~is_named.any()
+        kept = self.subset(is_kept)
         if words := [choice for choice in choices if isinstance(choice, str)]:
             kept.refuse_lookalikes(column, words)
         return kept
@@ -138,7 +147,7 @@ def _label(value: Any) -> str:
 
 def _header_key(name: Any) -> str:
     plain = unicodedata.normalize("NFKC", tidy(str(name))).lstrip("#")
-    return re.sub(r"[\s_\-()\[\]]+", "", plain) or plain
+    return re.sub(r"[\s_()\[\]]|-(?=.*\w)", "", plain) or plain  # GFP- is not GFP
 
 
 def _places(header: Sequence[Any], name: Any) -> list[int]:
@@ -209,6 +218,11 @@ def _aligned(text: str, delimiter: str, first: int, header: list[str]) -> list[s
     return ["", *header] if has_names and not below.rstrip().endswith('"') else header
 
 
+def _is_marked(cell: str) -> bool:
+    """With a comment's "#", which a spreadsheet's #N/A and #DIV/0! are not."""
+    return cell.startswith("#") and tidy(cell) not in MISSING and not cell.endswith(("!", "?"))
+
+
 def _body(text: str, delimiter: str, first: int, header: list[str], source: str) -> dict[int, list]:
     """The rows below the header by line, less blank ones, comments and repeats of the header."""
     body, width = {}, len(header)
@@ -216,7 +230,7 @@ def _body(text: str, delimiter: str, first: int, header: list[str], source: str)
         for line, cells in _rows(text, delimiter, True):
             if line <= first or cells == header or not "".join(cells).strip():
                 continue
-            if cells[0].startswith("#") and tidy(cells[0]) not in MISSING and len(cells) < width:
+            if _is_marked(cells[0]) and len(cells) < width:
                 continue
             # Between spaces an empty cell leaves no trace, so those after it would shift.
             if "".join(cells[width:]).strip() or (delimiter == " " and len(cells) < width):
@@ -227,6 +241,12 @@ def _body(text: str, delimiter: str, first: int, header: list[str], source: str)
             body[line] = cells[:width] + [""] * (width - len(cells))
     except csv.Error as error:
         raise ModelError(f'{source}, row {error}: a quote (") is never closed.') from None
+    marked = [line for line, cells in body.items() if _is_marked(cells[0])]
+    if 0 < len(marked) < len(body):
+        raise ModelError(
+            f"{source}, row {marked[0]} starts with '#', and has as many cells as the others. "
+            "Delete the row if it is commented out, or else the '#'."
+        )
     return body
 
 
@@ -267,6 +287,19 @@ def _from_memory(table: Any, wanted: Sequence[Any]) -> "pandas.DataFrame":
     return frame
 
 
+def _refuse_summaries(spare: "pandas.DataFrame", source: str) -> None:
+    """Such as a spreadsheet's last row of totals, whose title is in a column that is not read."""
+    for _, column in spare.tail(2 * len(_SUMMARIES)).items():
+        words = [tidy(str(cell)).rstrip(":") for cell in column]
+        last = list(itertools.takewhile(_SUMMARIES.__contains__, reversed(words)))
+        is_apart = len(last) < len(words) and _SUMMARIES.isdisjoint(words[: -len(last)])
+        if is_apart and len(last) == len({*last}) and {*last} - {"min", "max"}:
+            raise ModelError(
+                f"{source}, row {column.index[-len(last)]}: {column.iloc[-len(last)]!r} looks like "
+                "a summary of the rows above it. Delete such rows, or rename them if they are data."
+            )
+
+
 def read_table(
     table: Any, wanted: Sequence[Any], decimal: str | None = None, encoding: str = "utf-8-sig"
 ) -> Table:
@@ -283,6 +316,8 @@ def read_table(
     spare = frame.iloc[:, [i for i in range(frame.shape[1]) if i not in places]]
     written = (cells[name].unique() for name in wanted if cells[name].dtype.kind == "O")
     texts = {tidy(cell) for column in written for cell in column if isinstance(cell, str)}
-    # Semicolons are the habit of the countries in which a point parts thousands.
-    suspect = ",." if delimiter == ";" else ","
+    # Semicolons and decimal commas are the habit of the countries in which a point parts thousands.
+    others = {tidy(cell) for cell in spare.head(50).to_numpy(object).flat if isinstance(cell, str)}
+    suspect = ",." if delimiter == ";" or decimal_mark(others) == "," else ","
+    _refuse_summaries(spare, source)
     return Table(cells, spare, source, decimal or decimal_mark(texts), suspect)

@@ -115,3 +115,31 @@ def test_labels_that_differ_only_in_case_are_never_merged_unasked(tmp_path):
     assert len(js.Snapshots(table, "t", "X", where={"type": ["AA", "Aa"]})) == 2
     table.assign(ok=[True, False, True]).to_csv(path := tmp_path / "cells.csv")
     assert len(js.Snapshots(path, "t", "X", where={"ok": True, "type": "B"})) == 1
+
+
+@pytest.mark.parametrize("word", ["None", "-"])
+def test_a_condition_may_be_named_as_a_gap_is(tmp_path, word):
+    (path := tmp_path / "cells.csv").write_text(f"M,drug\n3,{word}\n4,dex\n5,\n6,NA\n")
+    assert js.Snapshots(path, columns="M", where={"drug": word}).values.ravel().tolist() == [3]
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("cell,M\n1,3\n#2,500\n3,4\n", "row 3 starts with '#'"),
+        ("cell,M\n1,3\n2,5\n,\nTotal:,8\n", "row 5: 'Total:' looks like a summary"),
+        ("n,Label,M\n1,,3\n2,,5\n3,Mean,4\n4,Max,5\n", "row 4: 'Mean' looks like a summary"),
+        ("M+,M-\n3,40\n", "no column 'M'"),
+        ("M\tarea\n1.000\t0,5\n987\t12,25\n", "can be read two ways"),
+    ],
+)
+def test_rows_and_columns_that_may_be_no_data(tmp_path, text, words):
+    (path := tmp_path / "cells.csv").write_text(text)
+    with pytest.raises(js.ModelError, match=words):
+        js.Snapshots(path, columns="M")
+
+
+@pytest.mark.parametrize("ids", ["#1 #2 #3", "min mid max", "mean mean mean", "a total total"])
+def test_ids_that_only_resemble_comments_or_summaries(tmp_path, ids):
+    (path := tmp_path / "cells.csv").write_text("id,M\n" + ",3\n".join([*ids.split(), ""]))
+    assert len(js.Snapshots(path, columns="M")) == 3
