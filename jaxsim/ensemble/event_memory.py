@@ -65,6 +65,18 @@ def _remembered(final: Final) -> list[tuple[list[str], list[Value]]]:
     return found
 
 
+def _inherited(event: Event, arrays: list[Value]) -> list[Value]:
+    """What an edited event keeps: when it was triggered, and when it is due."""
+    if event.delay is not None and not event.values_at_trigger:
+        return arrays[:2]
+    if len(arrays) > 1 and not is_traced(arrays) and np.isfinite(arrays[1]).any():
+        raise ModelError(
+            f"{event!r} has the trigger of an event that the run left pending, and cannot take its "
+            "place. Keep that event as it was until its delay is over."
+        )
+    return arrays[:1]
+
+
 def carried_over(final: Final, queue: EventQueue, values: Value) -> State:
     """The state of the queue's events, with the leading axes (points, chains).
 
@@ -76,7 +88,8 @@ def carried_over(final: Final, queue: EventQueue, values: Value) -> State:
         for place, event in enumerate(queue.events):
             alike = [k for k, own in enumerate(spare) if own[0][level] == _identity(event)[level]]
             if alike and place not in matches:
-                matches[place] = spare.pop(alike[0])[1][: 1 if level else None]
+                arrays = spare.pop(alike[0])[1]
+                matches[place] = _inherited(event, arrays) if level else arrays
     rows = np.broadcast_shapes(values.shape[:2], (int(np.prod(final.swept.shape)), final.n))
 
     def continued(place: int, fresh: EventState) -> EventState:

@@ -131,8 +131,8 @@ _CAUSES = {
     Status.BAD_COUNT: "{culprit} has an impossible count. Counts are whole numbers from 0 to 2^53: "
     "it has blown up, or was given such a value by initial=, a burst or an event (use round(...) "
     "or binomial(...) there).",
-    Status.DOES_NOT_FIT: "a saved value such as {largest} does not fit in the dtype. Pass a wider "
-    "dtype=.",
+    Status.DOES_NOT_FIT: "a saved value is too large for the dtype ({largest} is the largest "
+    "count), or is negative. Pass a wider or a signed dtype=.",
     Status.TOO_MANY_PENDING: "more delayed reactions ({delayed}) are under way than there is room "
     "for. Raise max_pending=.",
     Status.BAD_DELAY: "the delay of a reaction ({delayed}) is negative or NaN.",

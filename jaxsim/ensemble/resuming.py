@@ -160,12 +160,13 @@ def inputs(
     final: Final | None,
     t0: Value,
     key: Value,
+    first_chain: Value,
     grid: Any,
     n: int,
     extras: Any,
 ) -> Arrays:
     """What `read` needs, for new chains or for those of `final`."""
-    xp = array_module(t0, key, grid.values, *jax.tree.leaves((final, dict(extras))))
+    xp = array_module(t0, key, first_chain, grid.values, *jax.tree.leaves((final, dict(extras))))
     found = {
         "resumed": array_module(t0).stack([t0, 1.0, 1.0, 0.0]).reshape(1, 1, 4),
         "resumed.stream": np.zeros((1, 1, 4), np.uint32),
@@ -188,9 +189,9 @@ def inputs(
             "The run left delayed reactions under way that this network does not have."
         )
     found |= {f"resumed.{name}": memory[name] for name in ("stream", "pending") if name in memory}
-    # Copies of one chain must part ways, and so must a chain that is given another seed.
+    # Copies of one chain must part ways, and so must a chain that is given another seed or number.
     copied = memory["stream"].shape[:2] != (len(grid.values), n)
-    reseeded = (final.key != key).any() | copied
+    reseeded = (final.key != key).any() | (final.first_chain != first_chain) | copied
     same = memory["fingerprint"] == fingerprint(system, method, grid.values, extras)
     index = system.structure.param_index
     for place, name in enumerate(final.changing):

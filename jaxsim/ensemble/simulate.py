@@ -37,7 +37,7 @@ def simulate(
     initial: Mapping[str, Any] | Final | Law | None = None,
     sweep: Mapping[str, Any] | None = None,
     per_chain: Mapping[str, Any] | None = None,
-    first_chain: int = 0,
+    first_chain: int | None = None,
     t0: float | None = None,
     engine: str = "auto",
     on_failure: str = "raise",
@@ -60,7 +60,8 @@ def simulate(
             `Distribution` or `Stationary` to draw each chain's start from.
         sweep: values of parameters or initial counts; each name adds a leading axis.
         per_chain: one value of a parameter or initial count for each chain.
-        first_chain: the number of the first chain, to run a study in pieces.
+        first_chain: the number of the first chain, to run a study in pieces; by default 0, or that
+            of `initial`.
         t0: when the model starts; by default 0, or the time of `initial`.
         engine: "auto", "fused" or "vmap".
         on_failure: "raise", or "flag" to mark chains that fail in `status` and go on.

@@ -140,7 +140,8 @@ class Study:
         return dataclasses.replace(self, event_slots=more).with_room(run)
 
     def origin(self, engine: str) -> Origin:
-        return Origin(self.network, self.swept, self.t0, self.key, self.method, engine)
+        varied = tuple(self.per_chain)
+        return Origin(self.network, self.swept, self.t0, self.key, self.method, engine, varied)
 
     def final_state(
         self, amounts: Value, changed: Value, memory: dict[str, Value], layout: Any
@@ -161,6 +162,7 @@ class Study:
             species=self.network.species,
             changing=changing,
             layout=layout,
+            first_chain=self.first_chain,
         )
 
     def shaped(self, array: Value, *tail: int) -> Value:
@@ -194,7 +196,7 @@ class Study:
             "values": grid.values,
             "amounts": grid.amounts,
         }
-        arguments = self.final, self.t0, self.key, grid, self.n, extras
+        arguments = self.final, self.t0, self.key, self.first_chain, grid, self.n, extras
         return (
             found | extra_inputs(system, extras) | resuming.inputs(system, self.method, *arguments)
         )
@@ -286,7 +288,7 @@ def prepare(network: Any, times: Any, options: Mapping[str, Any], sampler: str =
         if key is None:
             raise ModelError("A random method needs a seed, such as seed=0.")
         key = key if is_traced(key) else np.asarray(key)
-    first_chain = given.get("first_chain", 0)
+    first_chain = given.get("first_chain", final.first_chain if final else 0)
     if not is_traced(first_chain):
         first_chain = np.int64(whole_number(first_chain, "first_chain", 0))
     drawn_from = None

@@ -10,6 +10,12 @@ from jaxsim.network.parser import parse
 
 Formula = str | float | Expression
 _FORMULAS = ("at", "every", "when", "delay", "priority")
+_FLAGS = (
+    ("initially", False),
+    ("persistent", True),
+    ("values_at_trigger", False),
+    ("shuffled", False),
+)
 
 
 @dataclasses.dataclass(frozen=True, init=False, repr=False)
@@ -99,5 +105,7 @@ class Event:
 
     def __repr__(self) -> str:
         parts = [f"{field}={show(tree)!r}" for field, tree in self._formulas().items()]
-        assignments = {target: show(value) for target, value in self.set}
-        return f"Event({', '.join(parts)}, set={assignments})"
+        for field in ("set", "scales") if self.scales else ("set",):
+            parts.append(f"{field}={ {name: show(value) for name, value in vars(self)[field]} }")
+        parts += [f"{flag}={not usual}" for flag, usual in _FLAGS if vars(self)[flag] != usual]
+        return f"Event({', '.join(parts)})"

@@ -24,6 +24,7 @@ class Final:
     species: tuple[str, ...] = static()
     changing: tuple[str, ...] = static()
     layout: tuple[tuple[str, str], ...] = static()  # what each part of `memory` is valid for
+    first_chain: Value = 0
 
     @property
     def n(self) -> int:

@@ -88,6 +88,7 @@ class Origin(Generic[Model]):
     key: Value  # the seed's two words; None for a deterministic method
     method: Any = static()
     engine: str = static()
+    per_chain: tuple[str, ...] = static(default=())  # names whose values in `network` were not used
 
 
 class Outcome(abc.ABC):

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     import xarray
 
 MOST_PAIRED = 48  # names whose covariances are kept
-_FEW_BINS = 20
+_FEW_BINS, _FEW_MOLECULES = 20, 5
 
 
 def pairs(names: int) -> tuple[np.ndarray, ...]:
@@ -54,13 +54,24 @@ class Histogram:
         lows = [low + int(min(at, default=0)) for low, at in zip(self.lows, where, strict=True)]
         return self.over(lows, [int(np.ptp(at)) + 1 if at.size else 1 for at in where])
 
-    def __add__(self, other: "Histogram") -> "Histogram":
-        lows = np.minimum(self.lows, other.lows).tolist()
-        ends = np.maximum(np.add(self.lows, self.sizes), np.add(other.lows, other.sizes))
-        sizes = checked_sizes(self.names, (ends - lows).tolist())
-        return Histogram(
-            self.over(lows, sizes).tally + other.over(lows, sizes).tally, self.names, tuple(lows)
-        )
+    def is_cut(self, reached: Value) -> Value:
+        """Where some of the chains that got there lie outside the range."""
+        return self.tally.sum(tuple(range(-len(self.names), 0))) < reached
+
+
+def _pooled(pieces: Sequence[tuple[Histogram, Value]]) -> Histogram:
+    """The sum of histograms, each with its `reached`, over the range that all of them know."""
+    ranges = np.array([(own.lows, np.add(own.lows, own.sizes)) for own, _ in pieces])
+    # Only a given size cuts values off, and its bins start at 0.
+    cut = [not any(x.lows) and (is_traced(x) or bool(x.is_cut(n).any())) for x, n in pieces]
+    if any(cut):
+        lows, ends = ranges[cut, 0].max(0), ranges[cut, 1].min(0)
+    else:
+        lows, ends = ranges[:, 0].min(0), ranges[:, 1].max(0)
+    names = pieces[0][0].names
+    sizes = checked_sizes(names, (ends - lows).tolist())
+    tally = sum(own.over(lows, sizes).tally for own, _ in pieces)
+    return Histogram(tally, names, tuple(lows.tolist()))
 
 
 @record
@@ -130,7 +141,7 @@ class Statistics(Sampled):
             if names and set(names) <= set(whole.names):
                 xp, count = array_module(whole.tally), len(whole.names)
                 axes = [whole.names.index(name) - count for name in names]
-                cut = whole.tally.sum(tuple(range(-count, 0))) < self.reached
+                cut = whole.is_cut(self.reached)
                 tally = xp.moveaxis(whole.tally, axes, range(-len(axes), 0))
                 tally = tally.sum(tuple(range(-count, -len(axes))))
                 if len(axes) < count:  # what was cut off could belong in any of these bins
@@ -158,7 +169,7 @@ class Statistics(Sampled):
         known = (self.reached == self.n) & (tally.sum(-1) >= ranks[..., 0])
         if name not in self.network.species:  # an observable may have been cut off from below
             known &= ~cut
-            self._refuse_coarse(name, histogram)
+        self._refuse_coarse(name, histogram)
         return xp.where(known, histogram.lows[0] + below, np.nan)
 
     def _refuse_coarse(self, name: str, histogram: Histogram) -> None:
@@ -166,13 +177,14 @@ class Statistics(Sampled):
         bins = histogram.lows[0] + np.arange(histogram.sizes[0])
         if is_traced(self.powers) or name in self.network.structure.totals:
             return
-        is_small = np.abs(bins)[np.reshape(histogram.tally, (-1, len(bins))).any(0)] < _FEW_BINS
+        few = _FEW_MOLECULES if name in self.network.species else _FEW_BINS
+        is_small = np.abs(bins)[np.reshape(histogram.tally, (-1, len(bins))).any(0)] < few
         is_uncut = histogram.tally.sum(-1) == self.n
         is_rounded = np.abs(histogram.tally @ bins / self.n - self.mean(name)) > 1e-9
         if is_small.all() and (is_rounded & is_uncut).any():
             raise ModelError(
                 f"A histogram rounds {name!r} to whole numbers, which is too coarse for its "
-                f"quantiles. Use js.simulate, or an observable such as '1000*{name}'."
+                f"distribution. Use js.simulate, or an observable such as '1000*{name}'."
             )
 
     def band(self, name: str) -> tuple[Value, Value, str]:
@@ -181,6 +193,7 @@ class Statistics(Sampled):
 
     def distribution_at(self, name: str, index: int) -> tuple[np.ndarray, np.ndarray]:
         histogram, _ = self._histogram([name])
+        self._refuse_coarse(name, histogram)
         (occurring,) = np.nonzero(np.asarray(histogram.tally[index]))
         return occurring + histogram.lows[0], np.asarray(histogram.tally[index])[occurring] / self.n
 
@@ -216,7 +229,10 @@ class Statistics(Sampled):
             products=self.products + products,
             reached=self.reached + other.reached,
             firings=self.firings + other.firings,
-            histograms=tuple(a + b for a, b in zip(self.histograms, other.histograms, strict=True)),
+            histograms=tuple(
+                _pooled([(ours, self.reached), (theirs, other.reached)])
+                for ours, theirs in zip(self.histograms, other.histograms, strict=True)
+            ),
             pieces=array_module(self.pieces).concatenate([self.pieces, other.pieces]),
             n=self.n + other.n,
             study=None,
@@ -245,7 +261,10 @@ def _describe(result: Statistics) -> Any:
     origin = result.origin
     histograms = [histogram.names for histogram in result.histograms]
     return {
-        "the model": (str(origin.network), jax.tree.leaves(origin.network)),
+        "the model": (
+            (str(origin.network), origin.network.assigned),
+            jax.tree.leaves(origin.network),
+        ),
         "the method": (repr(origin.method), []),
         "the times": ("", [result.times, origin.t0]),
         "the sweep": (origin.swept.names, origin.swept.values),

@@ -32,7 +32,7 @@ _GROUP = "jaxsim"
 def attributes(result: Any) -> dict[str, str]:
     network = result.network
     numbers = {name: value for name, value in network.params.items() if isinstance(value, float)}
-    for name in (*result.sweep, *getattr(result, "per_chain", ())):
+    for name in (*result.sweep, *result.origin.per_chain, *getattr(result, "per_chain", ())):
         numbers.pop(name, None)
     return {
         "model": str(network),

@@ -103,3 +103,26 @@ def test_a_new_formula_cannot_read_counts_that_were_not_kept():
     first = js.simulate(SOURCE, [1.0], seed=0, initial={"X": 50})
     with pytest.raises(js.ModelError, match="very first counts"):
         js.simulate(SOURCE, [2.0], initial=first.final, params={"k": "X"})
+
+
+def test_a_piece_keeps_its_chains_numbers():
+    whole = js.simulate(SOURCE, [5.0, 9.0], n=40, seed=0)
+    early, late = (js.simulate(SOURCE, [5.0], n=20, seed=0, first_chain=k).final for k in (0, 20))
+    assert js.simulate(SOURCE, [9.0], initial=late).to_xarray().chain[0] == 20
+    both = sum(js.statistics(SOURCE, [9.0], initial=final) for final in (early, late))
+    assert_allclose(both.mean("X"), whole.mean("X")[1:])
+    renumbered = js.simulate(SOURCE, [9.0], initial=early, first_chain=20)
+    assert (renumbered["X"][:, 0] != whole["X"][:20, 1]).any()
+
+
+@BOTH
+def test_an_edited_event_takes_over_what_was_pending(method):
+    def dosed(dose, **options):
+        return js.Network("X -> 0 @ 0", events=[js.Event(at=1, set={"X": dose}, **options)])
+
+    final = js.simulate(dosed(7, delay=5), [2.0], seed=0, method=method).final
+    run = js.simulate(dosed(9, delay=1), [5.9, 6.1], initial=final, method=method)
+    assert np.ravel(run["X"]).tolist() == [0, 9]
+    for edited in dosed(9), dosed(9, delay=5, values_at_trigger=True):
+        with pytest.raises(js.ModelError, match="left pending"):
+            js.simulate(edited, [9.0], initial=final, method=method)

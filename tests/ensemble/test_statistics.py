@@ -152,3 +152,49 @@ def test_quantiles_of_a_fraction_are_refused_rather_than_rounded():
     assert found.quantile("many", [0.1, 0.9]).ravel().tolist() == [0, 1]
     with pytest.raises(js.ModelError, match="too coarse"):
         found.quantile("share", 0.5)
+
+
+def test_a_piece_with_cut_bins_leaves_them_unknown():
+    def piece(n, **options):
+        return js.statistics(js.models.birth_death(), [9.0], n=n, seed=0, histogram="X", **options)
+
+    whole, merged = piece(400), piece(200, size=12) + piece(200, first_chain=200)
+    assert_same_pmf(merged.pmf("X"), whole.pmf("X")[:, :12])
+    assert np.isnan(merged.pmf("X", size=14)[0, 12:]).all()
+    assert np.isnan(merged.quantile("X", 0.95))
+    uncut = piece(200, size=60) + piece(200, first_chain=200)
+    assert_same_pmf(uncut.pmf("X", size=70), whole.pmf("X", size=70))
+
+
+@pytest.mark.parametrize(
+    "option", [{"initially": True}, {"persistent": False}, {"scales": {"X": 2}}]
+)
+def test_an_events_options_tell_studies_apart(option, tmp_path):
+    def study(seed=0, checkpoint=None, **options):
+        net = js.Network("0 -> X @ 1", events=[js.Event(when="X < 1", set={"X": 5}, **options)])
+        return js.statistics(net, [1.0], n=8, seed=seed, checkpoint=checkpoint)
+
+    plain = study(checkpoint=tmp_path / "study.nc")
+    with pytest.raises(js.ModelError, match="not a checkpoint of this study"):
+        study(checkpoint=tmp_path / "study.nc", **option)
+    with pytest.raises(js.ModelError, match="differ in the model"):
+        plain + study(seed=1, **option)
+
+
+def test_a_formula_is_not_its_value_under_a_sweep():
+    net, sweep = js.models.birth_death(), {"k": [10.0, 20.0]}
+    tied, fixed = (
+        js.statistics(net, [1.0], n=8, seed=seed, sweep=sweep, params={"gamma": gamma})
+        for seed, gamma in enumerate(["k/10", 1.0])
+    )
+    with pytest.raises(js.ModelError, match="differ in the model"):
+        tied + fixed
+
+
+def test_values_that_vary_by_chain_are_not_recorded_or_rounded_away():
+    options = {"method": js.ODE(), "per_chain": {"k": [0.1, 0.4]}, "histogram": "X"}
+    stats = js.statistics(js.models.birth_death(), [9.0], **options)
+    assert '"k"' not in stats.to_xarray().attrs["parameters"]
+    for question in lambda: stats.quantile("X", 0.5), stats.plot_histogram:
+        with pytest.raises(js.ModelError, match="too coarse"):
+            question()
