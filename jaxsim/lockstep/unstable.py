@@ -32,11 +32,17 @@ def applied(equation: Equation, operands: Sequence[Any]) -> Any:
     return equation.primitive.bind(*operands, **equation.primitive.get_bind_params(equation.params))
 
 
+def _horner(x: Any, *rising: Any, **_: Any) -> Any:
+    highest = rising[-1] + jax.numpy.zeros_like(x)
+    return functools.reduce(lambda total, term: total * x + term, rising[-2::-1], highest)
+
+
 def called_jaxpr(equation: Equation) -> Jaxpr | None:
     """The body of an equation that merely calls one: jit, checkpoint, custom derivatives."""
     name = equation.primitive.name
-    if name == "call_hi_primitive":  # such as searchsorted, which JAX expands only when compiling
-        expand = functools.partial(equation.primitive.to_lojax, **equation.params)
+    if name in ("call_hi_primitive", "polynomial"):  # JAX expands these only when compiling
+        expand = _horner if name == "polynomial" else equation.primitive.to_lojax
+        expand = functools.partial(expand, **equation.params)
         avals = [var.aval for var in equation.invars]
         return jax.make_jaxpr(expand)(*[jax.ShapeDtypeStruct(a.shape, a.dtype) for a in avals])
     if name in ("jit", "closed_call", "core_call", "eval_jaxpr") or name.startswith(

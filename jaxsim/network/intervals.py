@@ -199,6 +199,14 @@ def _select(apply: Any, which: Any, *cases: Any) -> Interval:
     return Interval(low, high)
 
 
+def _first_true(apply: Any, x: Interval) -> Interval:
+    """The `argmax` behind `jnp.select`, which is 0 if nothing holds."""
+    if x.low.dtype != np.bool_ or x.low.ndim != 1:
+        raise ModelError("A rate takes an argmax over the time, which jaxsim cannot bound.")
+    last = (x.high.size - 1 - apply(x.high[::-1])) * x.high.any()
+    return Interval(apply(x.high) * x.low.any(), jnp.where(x.low.any(), apply(x.low), last))
+
+
 def _bitwise(apply: Any, x: Any, y: Any) -> Interval:
     if jnp.result_type(widened(x).low) != np.bool_:
         raise ModelError("A rate does bit operations on the time, which jaxsim cannot bound.")
@@ -251,5 +259,6 @@ _RULES: dict[str, Callable[..., Interval]] = {
     "ne": lambda apply, x, y: _negated(None, _equal(apply, x, y)),
     "is_finite": lambda apply, x: Interval(apply(x.low) & apply(x.high), x.low == x.low),
     "select_n": _select,
+    "argmax": _first_true,
     "dot_general": _dot,
 }

@@ -87,7 +87,7 @@ def test_a_narrower_dtype_holds_the_same_values_or_fails():
     np.testing.assert_array_equal(
         run["P"], js.simulate(GENE, 10.0, n=50, seed=0, params={"kp": 0.5})["P"]
     )
-    with pytest.raises(js.SimulationError, match="P does not fit"):
+    with pytest.raises(js.SimulationError, match=r"too large for the dtype \(P is"):
         js.simulate(GENE, 200.0, n=50, seed=0, dtype=np.uint8)
 
 

@@ -23,6 +23,8 @@ FUNCTIONS = [
     lambda t: jnp.interp(t, np.array([-1.0, 0.0, 0.1, 2.0]), np.array([0.0, 9.0, -4.0, 1.0])),
     lambda t: jax.nn.softplus(np.array([1.0, -2.0]) @ jnp.tanh(t * np.array([0.5, -1.0]))),
     lambda t: jax.lax.cond(t > 0.5, jnp.exp, jnp.negative, t),
+    lambda t: jnp.select([jnp.abs(t) < 0.1, t < -2, t > 1], [9.0, t, -4.0], 1.0),
+    lambda t: jnp.polyval(np.array([3.0, -2.0, 5.0]), t),
     *(lambda t, text=text: evaluate(parse(text), lambda name: t, t) for text in FORMULAS),
 ]
 
