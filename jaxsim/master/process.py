@@ -171,9 +171,11 @@ class Process:
             rates, least = self.raw_rates(counts, numbers, t)
         live = live & ~self.arrived(counts, numbers)
         xp = array_module(rates, live)
-        sound = (least >= 0) & xp.isfinite(rates).all(0)
+        # Compiled, 1 - 0.02*50 is a little below 0.
+        rounding = 1e-13 * xp.where(xp.isfinite(rates) & live, rates, 0.0).max()
+        sound = (least >= -rounding) & xp.isfinite(rates).all(0)
         moving = self.changes.any(1, keepdims=True) & ~self.is_walled(counts, self.changes)
-        return xp.where(live & sound & moving, rates, 0.0), live & ~sound
+        return xp.where(live & sound & moving & (rates >= 0), rates, 0.0), live & ~sound
 
     def explain(self, state: np.ndarray, numbers: Numbers, t: float) -> str:
         """What is wrong at a state that `rates` has marked."""

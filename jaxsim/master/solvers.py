@@ -107,9 +107,13 @@ def _mean_wait(problem: Problem, states: int) -> tuple[Value, str]:
         return unknown, f"The mean may be infinite: some paths stray far before they arrive. {why}"
     except SimulationError as failure:
         return unknown, str(failure)
-    known = found.error <= problem.settings.tol
+    xp, space = array_module(found.wait, found.error), found.space
+    in_reach = (problem.process.arrived(space.counts, problem.numbers) & space.is_state).any()
+    # Given bounds that stop short of a rare target look like an infinite wait.
+    is_cut_off = ~(in_reach | found.is_trapped) & problem.is_given.any()
+    known = (found.error <= problem.settings.tol) & ~(xp.isinf(found.wait) & is_cut_off)
     why_not = (
-        "Some paths leave the bounds before they arrive, so the mean is unknown. Widen bounds=."
+        "Some paths meet the bounds before they arrive, so the mean is unknown. Widen bounds=."
     )
     wait = array_module(found.wait, known).where(known, found.wait, unknown)
     return wait, "" if known is np.True_ else why_not

@@ -32,6 +32,13 @@ def _folded(name: str) -> Function:
     return Function(None, lambda xp, *arguments: functools.reduce(getattr(xp, name), arguments))
 
 
+def _divide(xp: Any, top: Value, bottom: Value) -> Value:
+    # XLA would multiply by the reciprocal of a constant, and find 35/100 > 0.35.
+    if isinstance(top, jax.core.Tracer) and top.ndim and not np.ndim(bottom):
+        bottom = jax.lax.optimization_barrier(bottom)
+    return xp.divide(top, bottom)
+
+
 def _power(xp: Any, base: Value, exponent: Value) -> Value:
     # Whole exponents become products: faster, and differentiable at a base of 0.
     if xp is jnp and isinstance(exponent, float) and exponent.is_integer() and abs(exponent) <= 64:
@@ -74,7 +81,7 @@ FUNCTIONS: dict[str, Function] = {
     **{"a" + name: _named("arc" + name) for name in TRIGONOMETRIC},
     "add": Function(None, lambda xp, *terms: functools.reduce(operator.add, terms)),
     "mul": Function(None, lambda xp, *factors: functools.reduce(operator.mul, factors)),
-    "div": _named("divide", 2),
+    "div": Function(2, _divide),
     "neg": _named("negative"),
     "pow": Function(2, _power),
     "mod": _named("mod", 2),  # takes the divisor's sign

@@ -235,6 +235,7 @@ def _interpolated(body: Jaxpr, x: Interval, knots: Value, heights: Value, *more:
 _RISING = frozenset(
     """add add_any max min clamp exp exp2 expm1 log log1p sqrt cbrt logistic tanh sinh asinh acosh
     atanh atan asin erf floor ceil round sign convert_element_type stop_gradient copy
+    optimization_barrier
     broadcast_in_dim reshape squeeze transpose rev slice pad tile concatenate stack unstack split
     reduce_sum reduce_max reduce_min reduce_and reduce_or cumsum""".split()  # noqa: SIM905
 )

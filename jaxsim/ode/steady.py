@@ -23,6 +23,20 @@ _ITERATIONS = 150
 _MOST_SINGULAR = 8  # more distinct states than this with a zero eigenvalue lie on a continuum
 
 
+class Continuum(ModelError):
+    """`found` holds some of the states, each with its eigenvalues."""
+
+    def __init__(self, found: list[tuple[np.ndarray, np.ndarray]]) -> None:
+        super().__init__(found)
+        self.found = found
+
+    def __str__(self) -> str:
+        return (
+            "The steady states are not isolated: they form a continuum, so where the model "
+            "ends up depends on its path. Run it with method=js.ODE() instead."
+        )
+
+
 @dataclasses.dataclass(frozen=True, eq=False)
 class SteadyState:
     """`state` has each species, observable and parameter with a derivative, by name."""
@@ -153,10 +167,7 @@ class Search:
                 found.append(y)
                 spectra.append(eigenvalues)
             if singular > _MOST_SINGULAR:
-                raise ModelError(
-                    "The steady states are not isolated: they form a continuum, so where the model "
-                    "ends up depends on its path. Run it with method=js.ODE() instead."
-                )
+                raise Continuum(list(zip(found, spectra, strict=True)))
             if len(found) in (known, 1):
                 break
             points, flows = self._between(found, rng), np.zeros(self.count, bool)

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxsim.errors import ModelError, SimulationError, abridge, suggest
-from jaxsim.network.expression import Call, Symbol, linear_terms
+from jaxsim.network.expression import Call, Symbol, call, linear_terms
 from jaxsim.network.functions import Value, array_module
 from jaxsim.network.inputs import is_traced
 from jaxsim.network.rates import Scope
@@ -88,10 +88,17 @@ class Moments(Result):
         """An observable at the means, its gradient, and its Hessian times the covariance."""
         structure, extras = self.network.structure, self.network.extras
 
-        jumps = [
+        calls = [
             node
             for node in structure.nodes([Symbol(name)])
-            if isinstance(node, Call) and node.function in JUMPING and structure.reads_counts(node)
+            if isinstance(node, Call) and structure.reads_counts(node)
+        ]
+        jumps = [node for node in calls if node.function in JUMPING]
+        corners = [
+            call("eq", node, argument)
+            for node in calls
+            if node.function in ("abs", "min", "max")
+            for argument in node.arguments
         ]
 
         def at(means: Value, covariance: Value, values: Value, t: Value) -> tuple[Value, ...]:
@@ -99,7 +106,9 @@ class Moments(Result):
                 return jnp.float64(Scope(structure, amounts, values, extras, t)[name])
 
             def branches(amounts: Value) -> Value:
-                return jnp.array([*map(Scope(structure, amounts, values, extras, t).number, jumps)])
+                scope = Scope(structure, amounts, values, extras, t)
+                possible = Scope(structure, jnp.maximum(amounts, 1e-9), values, extras, t)
+                return jnp.array([*map(scope.number, jumps), *map(possible.number, corners)])
 
             # Each species in turn goes a few standard deviations out, and takes the others along.
             moves = 4 * covariance / jnp.sqrt(jnp.diag(covariance)[:, None] + 1e-300)
@@ -113,8 +122,9 @@ class Moments(Result):
         value, slope, curvature, is_near = found if is_traced(found) else map(np.asarray, found)
         if not is_traced(is_near) and (is_near & ~self.failed).any():
             warnings.warn(
-                f"{name!r} jumps within the spread of the counts, and there a closure cannot tell "
-                "its moments, so they are NaN. Use closure='maxent' or js.master.",
+                f"{name!r} jumps within the spread of the counts, or has a corner there, and a "
+                "closure cannot tell its moments, so they are NaN. Use closure='maxent' or "
+                "js.master.",
                 RuntimeWarning,
                 stacklevel=3,
             )

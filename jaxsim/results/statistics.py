@@ -70,7 +70,7 @@ def _pooled(pieces: Sequence[tuple[Histogram, Value]]) -> Histogram:
         lows, ends = ranges[:, 0].min(0), ranges[:, 1].max(0)
     names = pieces[0][0].names
     sizes = checked_sizes(names, (ends - lows).tolist())
-    tally = sum(own.over(lows, sizes).tally for own, _ in pieces)
+    tally = sum(own.over(lows.tolist(), sizes).tally for own, _ in pieces)
     return Histogram(tally, names, tuple(lows.tolist()))
 
 

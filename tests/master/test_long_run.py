@@ -138,3 +138,32 @@ def test_a_tally_does_not_change_a_mean_wait():
     plain, counted = (js.Network(f"0 -> X @ 10\nX -> {sink} @ 1") for sink in ("0", "D"))
     means = [js.master.first_passage(net, "X >= 20", 1.0).mean for net in (plain, counted)]
     assert means[1] == pytest.approx(means[0])
+
+
+@pytest.mark.parametrize("beside", ["A -> 0 @ 0", "A -> B @ 1\nA -> C @ 1", "2 A -> 0 @ 1"])
+def test_a_far_basin_is_found_beside_reactions_that_stop(beside):
+    text = "0 -> X ; 20 + 2000*hill(X, 200, 6)\nX -> 0 @ 1\n"
+    x = np.arange(4000.0)
+    logs = np.cumsum(np.log((20 + 2000 * x**6 / (200.0**6 + x**6)) / (x + 1)))
+    exact = np.average(x + 1, weights=np.exp(logs - logs.max()))
+    law = js.master.stationary(js.Network(text + beside, initial={"A": 2}))
+    np.testing.assert_allclose(law.mean("X"), exact, rtol=1e-8)
+
+
+def test_hosts_and_vectors_die_out_together():
+    text = "S + V -> I + V @ 3/320\nU + I -> V + I @ 3/320\nI -> S @ 1\nV -> U @ 1"
+    law = js.master.stationary(js.Network(text, initial={"S": 107, "I": 213, "U": 107, "V": 213}))
+    assert law.mean("I") < 1e-9
+
+
+def test_a_count_that_runs_away_past_a_barrier_has_no_law():
+    inhibited = js.Network("0 -> X @ 100\nX -> 0 ; 400*X/(20 + X + X^2/50)")
+    with pytest.raises(js.ModelError, match="no stationary"):
+        js.master.stationary(inhibited, max_states=50_000)
+
+
+def test_bounds_short_of_a_rare_target_leave_the_mean_unknown():
+    net = js.Network("0 -> X @ 10\nX -> 0 @ 1")
+    passage = js.master.first_passage(net, "X >= 55", [1.0], bounds={"X": (0, 50)})
+    with pytest.raises(js.ModelError, match="Widen bounds"):
+        _ = passage.mean

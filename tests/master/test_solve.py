@@ -233,3 +233,17 @@ def test_a_filter_revises_the_distribution_at_each_time():
     found = study.each(lambda problem: in_time(problem, times, 0.0, Partial(keep_even)))
     np.testing.assert_allclose(found["probabilities"][1, :3] * np.e, [2 / 3, 2 / 3, 2 / 3])
     np.testing.assert_allclose(found["error"], np.cumsum([1 - 2.5 / np.e, 1 - 2 / np.e]))
+
+
+def test_a_quotient_is_rounded_as_in_numpy():
+    net = js.Network("0 -> X @ k", {"k": js.Steps({0: 1.0, 5: 2.0})})
+    passage = js.master.first_passage(net, "X/100 > 0.35", [20.0])
+    np.testing.assert_allclose(passage.cdf, stats.poisson(35).sf(35), atol=1e-8)
+
+
+def test_a_capacity_is_not_passed_by_rounding():
+    def mean(room):
+        net = js.Network(f"X -> 2 X ; (1 + sin(t)/2)*X*{room}\nX -> 0 @ 0.2", initial={"X": 5})
+        return js.master.solve(net, [10.0], bounds={"X": (0, 60)}).mean("X")
+
+    np.testing.assert_allclose(mean("(1 - 0.02*X)"), mean("(50 - X)*0.02"), rtol=1e-7)

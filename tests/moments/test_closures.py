@@ -164,3 +164,12 @@ def test_a_start_without_noise_spoils_no_later_gradient():
 
     share = 1 - np.exp(-2)
     np.testing.assert_allclose(jax.grad(spread)(10.0), np.sqrt(share / 10) / 2, rtol=1e-5)
+
+
+def test_an_observable_is_unknown_near_its_corner():
+    observables = {"near": "abs(X - 10)", "guarded": "max(0, X)", "far": "min(X, 99)"}
+    net = js.Network("0 -> X @ 10\nX -> 0 @ 1", initial={"X": 10}, observables=observables)
+    result = js.moments.solve(net, [1.0])
+    np.testing.assert_allclose([result.mean("guarded"), result.mean("far")], 10)
+    with pytest.warns(RuntimeWarning, match="corner"):
+        assert np.isnan(result.mean("near"))
