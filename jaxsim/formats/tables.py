@@ -30,9 +30,7 @@ if TYPE_CHECKING:
 
 _DELIMITERS = ",;\t| "
 _MOST_TITLE_ROWS = 200
-_SUMMARIES = frozenset(
-    {"total", "sum", "mean", "average", "median", "sd", "stdev", "sem", "min", "max"}
-)
+_SUMMARY = re.compile(r"(grand )?(total|sum|mean|average|avg|median):?")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -77,7 +75,24 @@ class Table:
         for position in np.flatnonzero(wrong)[:1]:
             fix = "Leave a missing value empty, and give a date as the time since the start."
             self.refuse(position, column, f"is not a finite number. {fix}")
+        self._refuse_summary(column, values)
         return values
+
+    def _refuse_summary(self, column: Any, values: np.ndarray) -> None:
+        """Such as a spreadsheet's row of totals, whose title is in a column that is not read."""
+        titles = self.spare.tail(8).to_numpy(object)
+        for position, row in enumerate(titles, start=len(values) - len(titles)):
+            above = values[:position][~np.isnan(values[:position])]
+            words = [cell for cell in row if _SUMMARY.fullmatch(tidy(str(cell)))]
+            if (
+                words
+                and len({*above}) > 1
+                and not self.spare.head(position).isin(words).any(axis=None)
+            ):
+                summaries = above.sum(), above.mean(), np.median(above)
+                if np.isclose(values[position], summaries, rtol=0.01, atol=0).any():
+                    fix = "Delete such rows, or change that title if this one is data."
+                    self.refuse(position, column, f"is the {words[0]!r} of the rows above. {fix}")
 
     def labels(self, column: Any) -> np.ndarray:
         """A column as text in which equal values are spelled alike, and "" is a missing one."""
@@ -123,8 +138,9 @@ class Table:
                 )
         is_kept = np.isin(labels, spelled)
         # "None" or "-" names a condition here, which the other ways to spell a gap do not.
-        gaps = [tidy(str(own)) for own, label in zip(choices, spelled, strict=True) if not label]
-        if gaps and all(isinstance(choice, str) and choice.strip() for choice in choices):
+        gaps = [own for own, label in zip(choices, spelled, strict=True) if not label]
+        if gaps and all(isinstance(own, str) and own.strip() for own in gaps):
+            gaps = [*map(tidy, gaps)]
             is_named = np.isin([tidy(str(cell)) for cell in self.cells[column]], gaps)
             is_kept &= (labels != "") | is_named | ~is_named.any()
         kept = self.subset(is_kept)
@@ -147,7 +163,7 @@ def _label(value: Any) -> str:
 
 def _header_key(name: Any) -> str:
     plain = unicodedata.normalize("NFKC", tidy(str(name))).lstrip("#")
-    return re.sub(r"[\s_()\[\]]|-(?=.*\w)", "", plain) or plain  # GFP- is not GFP
+    return re.sub(r"[\s_()\[\]]|-(?!$)", "", plain) or plain  # GFP- is not GFP
 
 
 def _places(header: Sequence[Any], name: Any) -> list[int]:
@@ -242,7 +258,7 @@ def _body(text: str, delimiter: str, first: int, header: list[str], source: str)
     except csv.Error as error:
         raise ModelError(f'{source}, row {error}: a quote (") is never closed.') from None
     marked = [line for line, cells in body.items() if _is_marked(cells[0])]
-    if 0 < len(marked) < len(body):
+    if 0 < 2 * len(marked) < sum(bool(cells[0].strip()) for cells in body.values()):
         raise ModelError(
             f"{source}, row {marked[0]} starts with '#', and has as many cells as the others. "
             "Delete the row if it is commented out, or else the '#'."
@@ -287,19 +303,6 @@ def _from_memory(table: Any, wanted: Sequence[Any]) -> "pandas.DataFrame":
     return frame
 
 
-def _refuse_summaries(spare: "pandas.DataFrame", source: str) -> None:
-    """Such as a spreadsheet's last row of totals, whose title is in a column that is not read."""
-    for _, column in spare.tail(2 * len(_SUMMARIES)).items():
-        words = [tidy(str(cell)).rstrip(":") for cell in column]
-        last = list(itertools.takewhile(_SUMMARIES.__contains__, reversed(words)))
-        is_apart = len(last) < len(words) and _SUMMARIES.isdisjoint(words[: -len(last)])
-        if is_apart and len(last) == len({*last}) and {*last} - {"min", "max"}:
-            raise ModelError(
-                f"{source}, row {column.index[-len(last)]}: {column.iloc[-len(last)]!r} looks like "
-                "a summary of the rows above it. Delete such rows, or rename them if they are data."
-            )
-
-
 def read_table(
     table: Any, wanted: Sequence[Any], decimal: str | None = None, encoding: str = "utf-8-sig"
 ) -> Table:
@@ -319,5 +322,4 @@ def read_table(
     # Semicolons and decimal commas are the habit of the countries in which a point parts thousands.
     others = {tidy(cell) for cell in spare.head(50).to_numpy(object).flat if isinstance(cell, str)}
     suspect = ",." if delimiter == ";" or decimal_mark(others) == "," else ","
-    _refuse_summaries(spare, source)
     return Table(cells, spare, source, decimal or decimal_mark(texts), suspect)

@@ -34,8 +34,13 @@ class _Steady(NamedTuple):
     unstable: np.ndarray
 
 
-def _settled(problem: Problem, network: Network, spent: np.ndarray) -> Network:
-    """Without the reactions that are knocked out, or that need a species which is `spent`."""
+def _settled(problem: Problem, network: Network, states: np.ndarray) -> Network:
+    """At one of a continuum of states, without the reactions that are knocked out or run dry."""
+    spent = ~states.any(1)
+    known = zip(
+        problem.species, states[:, 0], spent | (problem.frame.ceiling < np.inf), strict=True
+    )
+    network = network.replace(initial={name: x for name, x, is_bounded in known if is_bounded})
     counts = np.random.default_rng(0).uniform(1, 9, (len(spent), 8)) * 10 ** np.arange(8)
     rates = network.propensities(counts.T * ~spent).T
     steps = zip(network.structure.reactions, rates, strict=True)
@@ -54,7 +59,7 @@ def _searched(problem: Problem, network: Network, is_degenerate: bool = False) -
     try:
         steady = Search(balance).run(numbers_of(network))
     except Continuum as continuum:  # what still moves along it may yet have several basins
-        fewer = _settled(problem, network, ~as_points(continuum.found).any(1))
+        fewer = _settled(problem, network, as_points(continuum.found) * problem.process.unit)
         if network.structure.function or len(fewer.reactions) == len(network.reactions):
             raise
         return _searched(problem, fewer, True)

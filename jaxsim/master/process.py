@@ -141,7 +141,12 @@ class Process:
     def raw_rates(self, counts: Value, numbers: Numbers, t: Value) -> tuple[Value, Value]:
         """The rate of each move, and the least propensity at each state, both unchecked."""
         rates = self.propensities(counts, numbers, t)
-        least = functools.reduce(array_module(*rates).minimum, rates, np.zeros(counts.shape[1]))
+        xp, least = array_module(*rates), np.zeros(counts.shape[1])
+        for step, rate in zip(self.structure.reactions, rates, strict=True):
+            if step.constant is None or self.structure.reads_counts(step.constant):
+                # Compiled, 1 - 0.02*50 is a little below 0.
+                rate = rate + 1e-13 * xp.where(rate < np.inf, rate, 0.0).max(initial=0.0)
+            least = xp.minimum(least, rate)
         return self._by_move(counts, rates, self.scope(counts, numbers, t)), least
 
     def drift(self, counts: np.ndarray, numbers: Numbers, t: Value) -> np.ndarray:
@@ -171,9 +176,7 @@ class Process:
             rates, least = self.raw_rates(counts, numbers, t)
         live = live & ~self.arrived(counts, numbers)
         xp = array_module(rates, live)
-        # Compiled, 1 - 0.02*50 is a little below 0.
-        rounding = 1e-13 * xp.where(xp.isfinite(rates) & live, rates, 0.0).max()
-        sound = (least >= -rounding) & xp.isfinite(rates).all(0)
+        sound = (least >= 0) & xp.isfinite(rates).all(0)
         moving = self.changes.any(1, keepdims=True) & ~self.is_walled(counts, self.changes)
         return xp.where(live & sound & moving & (rates >= 0), rates, 0.0), live & ~sound
 

@@ -110,7 +110,11 @@ def _mean_wait(problem: Problem, states: int) -> tuple[Value, str]:
     xp, space = array_module(found.wait, found.error), found.space
     in_reach = (problem.process.arrived(space.counts, problem.numbers) & space.is_state).any()
     # Given bounds that stop short of a rare target look like an infinite wait.
-    is_cut_off = ~(in_reach | found.is_trapped) & problem.is_given.any()
+    read = np.isin(
+        problem.species, [*problem.process.structure.names_read(problem.settings.passage)]
+    )
+    ties = problem.frame.weights != 0
+    is_cut_off = ~(in_reach | found.is_trapped) & (read @ ties @ ties.T @ problem.is_given)
     known = (found.error <= problem.settings.tol) & ~(xp.isinf(found.wait) & is_cut_off)
     why_not = (
         "Some paths meet the bounds before they arrive, so the mean is unknown. Widen bounds=."

@@ -6,11 +6,12 @@ from collections.abc import Set
 
 import numpy as np
 
-from jaxsim.network.expression import Expression
+from jaxsim.network.expression import Call, Expression
 from jaxsim.network.functions import as_number, evaluate
 from jaxsim.network.structure import Structure
+from jaxsim.network.switches import JUMPING
 
-_TRIALS = 256
+_TRIALS, _AT_THE_TOP = 512, 6
 _ROUNDING = 1 + 1e-9
 
 
@@ -19,6 +20,8 @@ def _trials(name: str, is_species: bool) -> np.ndarray:
     """Positive, over many decades. A species is also absent now and then."""
     random = np.random.default_rng(zlib.crc32(name.encode()))
     values = 10 ** random.normal(0, 2, _TRIALS)
+    if is_species:  # which a law may divide by Avogadro's number, or multiply by a small volume
+        values[::2] *= np.geomspace(1e-12, 1e27, _TRIALS // 2)
     return np.where(is_species & (random.random(_TRIALS) < 0.2), 0.0, values)
 
 
@@ -32,14 +35,18 @@ def _tried(structure: Structure, formula: Expression, absent: Set[str] = frozens
     def value_of(formula: Expression) -> np.ndarray:
         return np.asarray(as_number(evaluate(formula, lookup, _trials("t", False))), float)
 
-    values = value_of(formula)
+    if any(type(node) is Call and node.function in JUMPING for node in structure.nodes([formula])):
+        return np.full(_TRIALS, np.nan)  # no trial may fall where its condition holds
+    values = value_of(formula) + np.zeros(_TRIALS)
     return np.where((values >= 0) & (values < 1e290), values, np.nan)
 
 
 def never_exceeds(structure: Structure, loss: Expression, gain: Expression) -> bool:
-    """As in `1 - P/(K + P)`. If this errs, the negative propensity stops the run."""
-    loss_values, gain_values = _tried(structure, loss), _ROUNDING * _tried(structure, gain)
-    return bool((loss_values <= gain_values).any() and not (loss_values > gain_values).any())
+    """As in `1 - P/(K + P)`: the share lost levels off, at 1 or less, and is not merely small."""
+    with np.errstate(all="ignore"):
+        shares = _tried(structure, loss) / _tried(structure, gain)
+    top = np.sort(np.where(np.isnan(shares), 0.0, shares))[-_AT_THE_TOP:]
+    return bool(0 < 0.99 * top[-1] <= top[0] and top[-1] <= _ROUNDING)
 
 
 def falls_with(structure: Structure, loss: Expression, products: Set[str]) -> bool:

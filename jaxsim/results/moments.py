@@ -105,15 +105,20 @@ class Moments(Result):
             def read(amounts: Value) -> Value:
                 return jnp.float64(Scope(structure, amounts, values, extras, t)[name])
 
-            def branches(amounts: Value) -> Value:
-                scope = Scope(structure, amounts, values, extras, t)
-                possible = Scope(structure, jnp.maximum(amounts, 1e-9), values, extras, t)
-                return jnp.array([*map(scope.number, jumps), *map(possible.number, corners)])
+            def differs(formulas: list[Call], moves: Value) -> Value:
+                def branches(amounts: Value) -> Value:
+                    scope = Scope(structure, amounts, values, extras, t)
+                    return jnp.array([*map(scope.number, formulas)])
+
+                return (jax.vmap(branches)(means + moves) != branches(means)).any()
 
             # Each species in turn goes a few standard deviations out, and takes the others along.
             moves = 4 * covariance / jnp.sqrt(jnp.diag(covariance)[:, None] + 1e-300)
-            around = jax.vmap(branches)(means + jnp.vstack([moves, -moves]))
-            is_near = (around != branches(means)).any()
+            moves = jnp.vstack([moves, -moves])
+            # A corner where a count runs out is only a guard, so these stop short of that.
+            room = jnp.maximum(means - 0.5, means / 2)
+            share = jnp.where(moves < -room, room / -moves, 1.0).min(1, keepdims=True)
+            is_near = differs(jumps, moves) | differs(corners, jnp.nan_to_num(share * moves))
             return read(means), jax.grad(read)(means), jax.hessian(read)(means), is_near
 
         t = np.float64(0) if self.times is None else self.times

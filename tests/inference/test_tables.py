@@ -127,8 +127,8 @@ def test_a_condition_may_be_named_as_a_gap_is(tmp_path, word):
     ("text", "words"),
     [
         ("cell,M\n1,3\n#2,500\n3,4\n", "row 3 starts with '#'"),
-        ("cell,M\n1,3\n2,5\n,\nTotal:,8\n", "row 5: 'Total:' looks like a summary"),
-        ("n,Label,M\n1,,3\n2,,5\n3,Mean,4\n4,Max,5\n", "row 4: 'Mean' looks like a summary"),
+        ("cell,M\n1,3\n2,5\n,\nTotal:,8\n", "row 5, column 'M': '8' is the 'Total:' of"),
+        ("n,Label,M\n1,,3\n2,,5\n3,Mean,4\n4,Max,5\n", "row 4, .* the 'Mean' of"),
         ("M+,M-\n3,40\n", "no column 'M'"),
         ("M\tarea\n1.000\t0,5\n987\t12,25\n", "can be read two ways"),
     ],
@@ -139,7 +139,8 @@ def test_rows_and_columns_that_may_be_no_data(tmp_path, text, words):
         js.Snapshots(path, columns="M")
 
 
-@pytest.mark.parametrize("ids", ["#1 #2 #3", "min mid max", "mean mean mean", "a total total"])
+@pytest.mark.parametrize("ids", ["#1 #2 #3", "#1 #2 control", "mean mean mean", "a b average"])
 def test_ids_that_only_resemble_comments_or_summaries(tmp_path, ids):
-    (path := tmp_path / "cells.csv").write_text("id,M\n" + ",3\n".join([*ids.split(), ""]))
+    rows = "{},3\n{},5\n{},9\n".format(*ids.split())
+    (path := tmp_path / "cells.csv").write_text("id,M (-)\n" + rows)
     assert len(js.Snapshots(path, columns="M")) == 3

@@ -171,5 +171,8 @@ def test_an_observable_is_unknown_near_its_corner():
     net = js.Network("0 -> X @ 10\nX -> 0 @ 1", initial={"X": 10}, observables=observables)
     result = js.moments.solve(net, [1.0])
     np.testing.assert_allclose([result.mean("guarded"), result.mean("far")], 10)
+    assert js.moments.solve(net, [1.0], 1).mean("far") == pytest.approx(10)
+    capped = js.Network("A <-> B @ 1, 1", initial={"A": 10}, observables={"left": "max(10 - B, 0)"})
+    assert js.moments.solve(capped, [20.0]).mean("left") == pytest.approx(5)
     with pytest.warns(RuntimeWarning, match="corner"):
         assert np.isnan(result.mean("near"))
