@@ -127,7 +127,8 @@ _CAUSES = {
     Status.BLOW_UP: "{largest} is blowing up: '{reaction}' fires ever faster, and would pass "
     "max_firings = {limit:g} many times over. Check that rate, or raise max_firings=.",
     Status.BAD_PROPENSITY: "the propensity of '{reaction}' is {propensity:g}. A propensity cannot "
-    "be negative, infinite or NaN: check its formula and parameters.",
+    "be negative, infinite or NaN: check its formula and parameters. If it is below 0 only by "
+    "rounding, write it as max(..., 0).",
     Status.BAD_COUNT: "{culprit} has an impossible count. Counts are whole numbers from 0 to 2^53: "
     "it has blown up, or was given such a value by initial=, a burst or an event (use round(...) "
     "or binomial(...) there).",

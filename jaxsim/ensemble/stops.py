@@ -122,6 +122,8 @@ def make_stop(system: System, method: Method, chain: Chain, state: State) -> Sta
     has_arrived: Scalar = np.False_
     if queue.events and system.passage is not None:  # a threshold counts though an event resets it
         truth = system.scope(position, earlier, before.now).truth(system.passage)
+        if system.passage in system.laws.smooth_conditions:
+            truth |= system.scope(position, earlier, t).truth(system.passage)
         has_arrived = (t > state.stopped_at) & truth
     if queue.events:
         state = when(~has_arrived, functools.partial(_run_events, system), state)

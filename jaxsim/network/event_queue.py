@@ -25,7 +25,7 @@ from jaxsim.network.expression import Call, Expression, walk
 from jaxsim.network.functions import RANDOM, Value
 from jaxsim.network.rates import Scope
 from jaxsim.network.structure import Structure
-from jaxsim.network.switches import beyond, earliest, just_after, switch_times
+from jaxsim.network.switches import beyond, earliest, just_after, refuse_instants, switch_times
 
 MAX_AT_ONCE = 1000
 SLOTS, MOST_SLOTS = 8, 256  # kernels unroll each, and the most take half a minute to compile
@@ -109,6 +109,8 @@ class EventQueue:
         self.targets = tuple(dict.fromkeys(name for each in self.events for name, _ in each.set))
         self.triggers = tuple(event.when for event in self.events if event.when is not None)
         self._switches = switch_times(structure, self.triggers)
+        for trigger in self.triggers:
+            refuse_instants(structure, trigger, has_stops=True)
 
     def _empty(self, event: Event) -> Pending:
         # With no delay, it queues up only if other events trigger it again before its turn.

@@ -107,6 +107,11 @@ def _rising(apply: Any, *operands: Any) -> Interval:
     return Interval(*(apply(*[widened(x)[side] for x in operands]) for side in (0, 1)))
 
 
+def _rising_from(edge: float) -> Callable[..., Interval]:
+    """Over the part of a range where it is defined, as a `where` around it may see to."""
+    return lambda apply, x: Interval(apply(jnp.clip(edge, x.low, x.high)), apply(x.high))
+
+
 def _negated(apply: Any, x: Interval) -> Interval:
     """For a falling function, or without one for `not`."""
     apply = apply or jnp.logical_not
@@ -154,6 +159,8 @@ def _power(apply: Any, x: Any, y: Any) -> Interval:
     if not is_interval(x):
         return _corners(apply, x, y)
     nearest_zero = jnp.clip(jnp.zeros_like(x.low), x.low, x.high)
+    is_root = False if is_interval(y) else y != jnp.round(y)  # as in `_rising_from`
+    x = Interval(jnp.where(is_root & (x.low < 0), nearest_zero, x.low), x.high)
     bounds = _hull(*_corners(apply, x, y), *_corners(apply, nearest_zero, y))
     return _unless((x.low < 0) & (is_interval(y) | (bounds.high == np.inf)), bounds)
 
@@ -233,7 +240,7 @@ def _interpolated(body: Jaxpr, x: Interval, knots: Value, heights: Value, *more:
 
 
 _RISING = frozenset(
-    """add add_any max min clamp exp exp2 expm1 log log1p sqrt cbrt logistic tanh sinh asinh acosh
+    """add add_any max min clamp exp exp2 expm1 cbrt logistic tanh sinh asinh acosh
     atanh atan asin erf floor ceil round sign convert_element_type stop_gradient copy
     optimization_barrier
     broadcast_in_dim reshape squeeze transpose rev slice pad tile concatenate stack unstack split
@@ -245,6 +252,8 @@ _RULES: dict[str, Callable[..., Interval]] = {
     **dict.fromkeys(("lt", "le"), lambda apply, x, y: _opposed(lambda b, a: apply(a, b), y, x)),
     **dict.fromkeys(("abs", "square", "cosh"), _valley),
     **dict.fromkeys(("and", "or", "xor"), _bitwise),
+    **dict.fromkeys(("log", "sqrt"), _rising_from(0.0)),
+    "log1p": _rising_from(-1.0),
     "mul": _corners,
     "div": lambda apply, x, y: _unless(_spans_zero(y), _corners(apply, x, y)),
     "integer_pow": _whole_power,

@@ -159,7 +159,12 @@ class Scope:
     def propensity(self, step: Step, index: int) -> Value:
         """The chance a unit of time that reaction number `index` fires, given whole counts."""
         if step.constant is not None:
-            return functools.reduce(operator.mul, self.factors(step))
+            factors = self.factors(step)
+            rate = functools.reduce(operator.mul, factors)
+            if factors[1:] and self.structure.reads_counts(step.constant):  # b/N at N = 0
+                partners = functools.reduce(operator.mul, factors[1:])
+                rate = array_module(rate).where(partners != 0, rate, 0.0)
+            return rate
         rate = self._whole_law(step, index)
         numeric = all(isinstance(by, float) for _, by in (*step.reactants, *step.products))
         for name, change in step.change().items() if numeric and not step.reversible else ():

@@ -172,7 +172,8 @@ def bind_reaction(step: Step, known: Collection[str], place: str) -> Step:
                 whole = step._replace(constant=None, law=step.constant)
                 raise ModelError(
                     f"{place}: the constant after '@' names the reactant {name!r}, which mass "
-                    f"action already multiplies by. For a whole propensity write '{whole}'."
+                    f"action already multiplies by. If it is the whole propensity write '{whole}'; "
+                    "if not, add the reactants there as factors."
                 )
         if sum(order for order in reactants.values() if isinstance(order, float)) > MAX_ORDER:
             raise ModelError(

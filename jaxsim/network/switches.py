@@ -5,7 +5,8 @@ from collections.abc import Iterable
 import jax.numpy as jnp
 import numpy as np
 
-from jaxsim.network.expression import TIME, Call, Expression, Symbol
+from jaxsim.errors import ModelError
+from jaxsim.network.expression import TIME, Call, Expression, Symbol, show
 from jaxsim.network.functions import Value, array_module
 from jaxsim.network.structure import Structure
 
@@ -67,3 +68,30 @@ def switch_times(
         if is_time(side) and structure.is_level(other)
     ]
     return tuple(dict.fromkeys(found))
+
+
+def _flows(structure: Structure, formula: Expression) -> bool:
+    """Whether it changes with the time, and not only in steps."""
+    waiting, seen = [formula], set[str]()
+    while waiting:
+        node = waiting.pop()
+        if isinstance(node, Symbol) and node.name in structure.definitions.keys() - seen:
+            seen.add(node.name)
+            waiting.append(structure.definitions[node.name])
+        elif node == TIME:
+            return True
+        elif isinstance(node, Call) and node.function not in COMPARISONS | STAIRS:
+            waiting += node.arguments
+    return False
+
+
+def refuse_instants(structure: Structure, condition: Expression, has_stops: bool) -> None:
+    """An equality in time holds for an instant, which is met only if a run `has_stops` there."""
+    for node in structure.nodes([condition]):
+        sides = node.arguments if isinstance(node, Call) and node.function == "eq" else ()
+        is_instant = any(_flows(structure, side) for side in sides)
+        if is_instant and not (has_stops and switch_times(structure, [node])):
+            raise ModelError(
+                f"{show(node)!r} holds for an instant, which a run would step over. Write >= in "
+                "place of ==, or give an Event its at= or every=."
+            )

@@ -12,6 +12,7 @@ from jaxsim.errors import SimulationError
 from jaxsim.network.functions import Value, array_module
 
 _LONGEST, _SHORTEST, _MOST_POINTS = 0.04, 1e-9, 20_000
+_UPRIGHT = 1e-8  # a rise whose sign is rounding, on a branch that goes off to infinity
 _STRETCH = 64  # steps in one launch
 
 
@@ -136,7 +137,10 @@ class Curve:
         outward, was = start.tangent / units**2, 0.0
         for new, length in self._onward(start):
             point = points[-1]
-            if new.tangent[-1] * point.tangent[-1] < 0 and new.orientation == point.orientation:
+            rises = point.tangent[-1], new.tangent[-1]
+            turns = rises[0] * rises[1] < 0 and abs(rises[0] - rises[1]) > _UPRIGHT
+            turns &= max(abs(point.z[-1]), abs(new.z[-1])) > _SHORTEST
+            if turns and new.orientation == point.orientation:
                 fold = self._fold(point, length)
                 if 0 <= fold.z[-1] <= 1:
                     points.append(fold)

@@ -1,9 +1,10 @@
 """How steady states move with one parameter: branches, folds and their plot."""
 
+import contextlib
 import dataclasses
 import functools
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -25,6 +26,7 @@ from jaxsim.results import plots
 
 # Where branches are looked for, as shares of the range: uneven, as round values are often special.
 _SEEDS = (0.0, 0.117, 0.243, 0.371, 0.493, 0.619, 0.741, 0.877, 1.0)
+_MOST_CORNERS = 16
 _WIDTHS = 1.5, 3.0, 0.7  # dashes show stability, so these tell names apart in grey
 
 
@@ -162,6 +164,39 @@ def _lies_on(curve: Curve, path: np.ndarray, z: np.ndarray) -> bool:
     return False
 
 
+def _corners(curve: Curve, path: Point) -> list[int]:
+    """The ends at which it stops short, though no amount has run out or off to infinity."""
+    sizes = np.abs(path.z[:, :-1]) / curve.floors
+    return [
+        end
+        for end in (0, -1)
+        if 0 < path.z[end, -1] < 1
+        and not ((sizes[end] < 1e-6) & (sizes.max(0) > 1e-6)).any()
+        and sizes[end].max() < 1e9
+        and (path.z[0] != path.z[-1]).any()
+    ]
+
+
+def _followed(curve: Curve, seeds: list[np.ndarray], states_at: Callable) -> list[Point]:
+    """The curves through the seeds and past their corners, each with a row for each point."""
+    curves: list[Point] = []
+    corners: list[tuple[np.ndarray, float]] = []  # each with the side that its curve lies on
+    seeds = sorted(seeds, key=lambda z: z[-1] in (0, 1))  # the ends may be degenerate
+    for z in seeds:
+        if any(_lies_on(curve, own.z, z) for own in curves) or len(points := curve.through(z)) < 2:
+            continue
+        curves.append(path := Point(*map(np.array, zip(*points, strict=True))))
+        for end in _corners(curve, path):
+            corner, side = path.z[end], np.sign(path.z[-2 if end else 1, -1] - path.z[end, -1])
+            met = [own for x, own in corners if np.abs((x - corner) / curve.units(x)).max() < 1e-6]
+            path.fold[end] = side in met
+            if not met and len(corners) < _MOST_CORNERS:
+                corners.append((corner, side))
+                for share in np.clip(corner[-1] + np.array([-1e-4, 1e-4]), 0, 1):
+                    seeds += states_at(share)
+    return curves
+
+
 def bifurcation(
     network: Network,
     name: str,
@@ -199,13 +234,12 @@ def bifurcation(
         found = repeated(_step, balance.equations, row, shared, count)
         return jax.tree.map(lambda x: x[0], found)
 
-    curve = Curve(steps, floors)
-    curves: list[Point] = []  # each with a row for each of its points
-    for z in sorted(seeds, key=lambda z: z[-1] in (0, 1)):  # the ends may be degenerate
-        is_known = any(_lies_on(curve, own.z, z) for own in curves)
-        if not is_known and len(points := curve.through(z)) > 1:
-            curves.append(Point(*map(np.array, zip(*points, strict=True))))
+    def states_at(share: float) -> list[np.ndarray]:
+        with contextlib.suppress(ModelError):
+            return [np.append(y, share) for y, _ in search.run(along.numbers_at(share))]
+        return []
 
+    curves = _followed(Curve(steps, floors), seeds, states_at)
     branches, folds = [], []
     for zs, _, _, slopes, is_fold in curves:
         values = along.value_at(zs[:, -1])

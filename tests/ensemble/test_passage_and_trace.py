@@ -122,3 +122,11 @@ def test_an_extreme_that_drifts_between_firings_is_refused():
     net = js.Network("0 -> X @ 1", observables={"c": "X/2^(t % 1)"})
     with pytest.raises(js.ModelError, match="changes with time between firings"):
         js.simulate(net, 1.0, seed=0, save="min(c)")
+
+
+def test_a_threshold_that_moves_in_time_counts_though_an_event_resets_it():
+    growth = {"V": "exp(0.1*(t - born))"}
+    division = js.Event(when="V >= 2", set={"born": "t"})
+    cell = js.Network("0 -> X @ 10", {"born": 0}, observables=growth, events=[division])
+    passage = js.first_passage(cell, "V >= 2", 50.0, n=8, seed=0)
+    np.testing.assert_allclose(passage.times, 10 * np.log(2))

@@ -191,3 +191,25 @@ def test_a_grid_from_below_meets_an_event_at_zero():
     net = js.Network("X -> 0 @ 0", events=[js.Event(at=0, set={"X": 100})])
     run = js.simulate(net, np.arange(-1, 1, 0.1), t0=-1, seed=0)
     assert run["X"][0, 9:11].tolist() == [0, 100]
+
+
+@pytest.mark.parametrize("method", [js.Direct(), js.ODE()], ids=str)
+def test_an_equality_in_time_is_met_or_refused(method):
+    def doses(trigger):
+        net = js.Network("X -> 0 @ 0", events=[js.Event(when=trigger, set={"X": "X + 1"})])
+        return js.simulate(net, [100.0], seed=0, method=method)["X"].item()
+
+    assert [doses("t == 8"), doses("floor(t) % 24 == 8")] == [1, 4]
+    with pytest.raises(js.ModelError, match="holds for an instant"):
+        doses("t % 24 == 8")
+
+
+def test_a_guarded_root_of_the_time():
+    net = js.Network("0 -> X @ where(t/4 > 1, 6*sqrt(t/4 - 1) + (t/4 - 1)^1.5, 0)")
+    assert_poisson(js.simulate(net, [8.0], n=4000, seed=0)["X"][:, 0], 4 * (4 + 0.4))
+
+
+def test_a_constant_may_be_infinite_once_its_reactants_are_gone():
+    text = "S + I -> 2 I @ 3/N\nI -> 0 @ 1\nS -> 0 @ 1"
+    net = js.Network(text, initial={"S": 3, "I": 2}, observables={"N": "S + I"})
+    assert not js.simulate(net, [50.0], n=20, seed=0)["N"].any()

@@ -127,3 +127,18 @@ def test_growth_as_a_root_makes_zero_unstable():
     assert steady_states(net, params={"n": 2})[0].stable
     pair = js.Network("0 -> X ; 3*sqrt(X*Y)\n0 -> Y ; X/(1 + X)\nX -> 0 @ 1\nY -> 0 @ 1")
     assert [x.stable for x in steady_states(pair)] == [False, True]
+
+
+def test_a_diagram_goes_on_past_a_corner():
+    text = "S + I -> 2 I @ b\nI -> S @ 1\nI -> S ; min(2*I, 100)"
+    diagram = js.ode.bifurcation(
+        js.Network(text, {"b": 0.001}, {"S": 990, "I": 10}), "b", (5e-4, 5e-3)
+    )
+    assert diagram.folds[-1] == pytest.approx(3 / 950)
+    (treated,) = (own for own in diagram.branches if 1 < own["I"].max() < 51)
+    np.testing.assert_allclose(treated["I"], 1000 - 3 / treated.values, atol=1e-5)
+
+
+def test_a_branch_that_goes_off_to_infinity_has_no_false_folds():
+    runaway = js.Network("0 -> T ; d*exp(T)\nT -> 0 @ 1", {"d": 0.2})
+    assert js.ode.bifurcation(runaway, "d", (0, 1)).folds == [pytest.approx(np.exp(-1))]
