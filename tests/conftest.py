@@ -8,6 +8,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 matplotlib.use("Agg")
+gc.set_threshold(200_000, 20, 100)  # tracing makes many objects, and collecting took a tenth
 settings.register_profile(
     "seeded",
     derandomize=True,

@@ -48,6 +48,7 @@ def test_notebooks(path):
     run_in_order(["".join(cell["source"]) for cell in code], path)
 
 
+@pytest.mark.slow
 def test_docstrings():
     names = [found.name for found in pkgutil.walk_packages(js.__path__, "jaxsim.")]
     modules = [importlib.import_module(name) for name in names if name != "jaxsim.__main__"]

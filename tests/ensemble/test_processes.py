@@ -95,6 +95,7 @@ def test_calls_from_several_threads():
     np.testing.assert_array_equal(together, [run(seed) for seed in range(16)])
 
 
+@pytest.mark.slow
 def test_many_calls_leak_nothing():
     def resident_after(calls):
         for seed in range(calls):

@@ -57,6 +57,7 @@ def test_the_rate_equations():
     assert_same_pmf(stats.pmf("P"), run.pmf("P"))
 
 
+@pytest.mark.slow
 def test_many_names_and_the_vmap_engine():
     chain = js.Network([f"X{i} -> X{i + 1} @ 5" for i in range(14)], initial={"X0": 30})
     run = js.simulate(chain, [1.0], n=50, seed=0)

@@ -157,6 +157,7 @@ def test_the_command_line(tmp_path, capsys):
 
 
 @pytest.mark.parametrize("timing", [{"at": 2}, {"every": 1}])
+@pytest.mark.slow
 def test_a_start_does_not_repeat_its_last_event(timing):
     net = js.Network("0 -> X @ 3", events=[js.Event(**timing, set={"X": "X + 10"})])
     law = js.master.solve(net, [2.0])

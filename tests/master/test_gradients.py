@@ -201,6 +201,7 @@ def test_a_root_of_no_molecules_has_a_slope_in_its_scale(law):
     assert jax.grad(mean)(3.0) == pytest.approx((mean(3.001) - mean(2.999)) / 0.002, rel=1e-6)
 
 
+@pytest.mark.slow
 def test_the_slope_of_a_draw_that_keeps_nothing():
     net = js.Network("0 -> X @ 5", {"q": 0.5}, events=js.Event(at=1, set={"X": "binomial(X, q)"}))
 

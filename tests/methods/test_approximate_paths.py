@@ -82,6 +82,7 @@ def test_the_naive_scheme_is_binomial_and_checks_its_step():
         js.simulate(net, 2.0, seed=0, method=js.FixedStep(0.1), params={"k": 60})
 
 
+@pytest.mark.slow
 def test_dimer_decay_against_the_exact_method():
     times = [1.0, 5.0, 15.0, 30.0]
     exact = js.statistics(DIMER_DECAY, times, n=2000, seed=1)

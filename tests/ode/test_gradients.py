@@ -101,6 +101,7 @@ def test_a_gradient_in_what_a_law_closes_over_is_refused():
         jax.grad(amount)(1.0)
 
 
+@pytest.mark.slow
 def test_the_slope_in_an_early_dose_of_a_long_run_or_a_run_cut_there():
     network = js.Network("X -> 0 @ 1000", {"T": 1e-3}, events=js.Event(at="T", set={"X": "X + 1"}))
 

@@ -160,6 +160,7 @@ def test_a_method_that_leaps_over_levels():
     "condition",
     ["(Y >= 98 or X >= 24) and t >= 1", "max(X + 74, Y) >= 98", "not (X < 24 and Y < 98)"],
 )
+@pytest.mark.slow
 def test_each_way_to_the_target_counts(condition):
     net, exact = js.Network("0 -> X @ 5\n0 -> Y @ 50"), stats.poisson.sf([23, 97], [5, 50]).sum()
     assert_near(rare(net, condition, 1.0, seed=0), exact)

@@ -74,6 +74,7 @@ def test_bounds_grow_for_a_hidden_species():
     assert_law(found, "k", stats.rv_histogram((each**8, grid), density=False))
 
 
+@pytest.mark.slow
 def test_abc_learns_a_sufficient_summary():
     found = js.abc(NET, CELLS, WIDE, seed=0)
     assert found.converged
@@ -169,6 +170,7 @@ def test_bad_priors(ends):
         js.LogUniform(*ends)
 
 
+@pytest.mark.slow
 def test_data_far_out_in_the_tail_of_the_prior():
     laws = pytest.importorskip("numpyro.distributions")
     found = js.posterior(NET, CELLS, {"k": laws.Gamma(2.0, 2.0)}, seed=0)
@@ -187,6 +189,7 @@ def test_rates_that_can_swap_places_give_both_modes_equal_weight(seed):
     assert abs(np.mean(found["a"] > found["b"]) - 0.5) < SIGMAS * 0.5 / np.sqrt(found.ess.min())
 
 
+@pytest.mark.slow
 def test_unequal_modes_are_weighed_by_their_mass():
     """The rate is 30 at k = 20 and at k = 80, where the prior is a quarter as dense."""
     net = js.Network("0 -> X @ abs(k - 50)\nX -> 0 @ 1", {"k": 20})
